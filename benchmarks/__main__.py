@@ -13,6 +13,7 @@ from benchmarks.measure import Effort
 
 SECTIONS = {
     "overhead": overhead.in_one_process,
+    "ways": overhead.by_way_of_use,
     "ranks": overhead.on_two_ranks,
     "training": training.slowdown,
     "meters": scaling.by_number_of_meters,

@@ -11,8 +11,10 @@ from benchmarks.markdown import micros, section
 from benchmarks.measure import medians, time_calls
 from benchmarks.workload import make_meters
 from ignite_meters import Mean, Quantiles, Window
-from ignite_meters.ranks.layout import Layout, Outline, unite
-from ignite_meters.ranks.link import HEADER
+from ignite_meters.distributed.layout import Layout, Outline, unite
+from ignite_meters.distributed.transport import HEADER
+from ignite_meters.meters.nodes import node_of
+from ignite_meters.tree.reading import Occasion, Reader, Request
 
 WORLD_SIZES = (8, 64, 1024)
 
@@ -46,14 +48,16 @@ def _filled_queries(meters):
     for value in np.random.default_rng(0).lognormal(size=1000).tolist():
         for meter in meters.values():
             meter.update(value)
-    return [query for name, meter in meters.items() for query in meter._queries((name,), None, None, None)]
+    reader = Reader([((name,), node_of(meter)) for name, meter in meters.items()], Request(Occasion.MERGED_REPORT))
+    reader.flush()
+    return reader.queries
 
 
 def _simulate(queries, world_size):
     """Give the bytes of the message, and a function that does one rank's work for a report."""
 
     def shares():
-        return {query.key: query.tally.share(query.stats, query.last) for query in queries}
+        return {query.address: query.accumulator.share(query.stats, query.last) for query in queries}
 
     mine = shares()
     outlines = {key: Outline.of(share) for key, share in mine.items()}
@@ -64,7 +68,7 @@ def _simulate(queries, world_size):
         layout.pack(shares(), 0)
         unpack = layout.unpacker(total)
         for query in queries:
-            view = query.tally.merged(unpack(query.key, world_size))
+            view = query.accumulator.merged(unpack(query.address, world_size))
             for stat in query.stats:
                 view.stat(stat)
 

@@ -8,7 +8,7 @@ from ignite.engine import Events
 
 from benchmarks.markdown import micros, section, times
 from benchmarks.measure import added_costs, on_gloo_ranks
-from benchmarks.workload import PEERS, attach_ours, make_output
+from benchmarks.workload import PEERS, WAYS, attach_ours, make_output
 
 CONTENDERS = {"every step": attach_ours, 'every="auto"': partial(attach_ours, every="auto"), **PEERS}
 HEADER = ["", "ignite_meters", *PEERS, "Best peer / ours"]
@@ -24,6 +24,16 @@ def in_one_process(effort):
         "with an empty step. The counts are integers. The peers report on every step."
     )
     return section("One process", explanation, HEADER, rows)
+
+
+def by_way_of_use(effort):
+    costs = added_costs({**WAYS, "Ignite": PEERS["Ignite"]}, make_output(0.5), 0.2, effort)
+    rows = [[way, micros(costs[way]), micros(costs["Ignite"]), times(costs["Ignite"] / costs[way])] for way in WAYS]
+    explanation = (
+        "Microseconds that eight live meters add to an empty step with floats, reporting on every step. The first "
+        "three rows are the meters above. Each row is compared with the same eight metrics of Ignite's."
+    )
+    return section("Ways of use", explanation, ["", "ignite_meters", "Ignite", "Ignite / ours"], rows)
 
 
 def on_two_ranks(effort):

@@ -5,6 +5,7 @@ torchmetrics have no exponential average, so they get off with a plain mean in i
 """
 
 import time
+from functools import partial
 
 import ignite.distributed as idist
 import ignite.metrics
@@ -14,7 +15,7 @@ import torchmetrics
 from ignite.engine import Events
 from torcheval.metrics.toolkit import sync_and_compute_collection
 
-from ignite_meters import Mean, RunningAverage, Throughput
+from ignite_meters import Mean, Meter, Meters, RunningAverage, Throughput, Window
 
 COUNTS = ("samples", "tokens")
 SMOOTHED = ("loss", "aux_loss", "grad_norm")
@@ -25,14 +26,46 @@ def make_output(value, count=32):
     return {**dict.fromkeys(COUNTS, count), **dict.fromkeys(SMOOTHED + AVERAGED, value)}
 
 
-def make_meters():
+def make_meters(**options):
     kinds = {Throughput: COUNTS, RunningAverage: SMOOTHED, Mean: AVERAGED}
-    return {key: kind(output_transform=key) for kind, keys in kinds.items() for key in keys}
+    return {key: kind(output_transform=key, **options) for kind, keys in kinds.items() for key in keys}
 
 
-def attach_ours(engine, every=1):
-    for key, meter in make_meters().items():
+class RootMeanSquare(Meter):
+    """A meter as a user would write it."""
+
+    stats = ("rms",)
+    fields = {"squares": "sum", "weight": "sum"}  # noqa: RUF012 (as users write it)
+
+    def measure(self, value, weight):
+        return {"squares": weight * value**2, "weight": weight}
+
+    def summarize(self, stat, fields):
+        return (fields["squares"] / fields["weight"]) ** 0.5
+
+
+def attach_ours(engine, every=1, **options):
+    for key, meter in make_meters(**options).items():
         meter.attach(engine, key, every=every)
+
+
+def attach_collection(engine):
+    Meters(make_meters()).attach(engine)
+
+
+def attach_eight(kind, engine):
+    for key in COUNTS + SMOOTHED + AVERAGED:
+        kind(key).attach(engine, key)
+
+
+WAYS = {
+    "Stand-alone": attach_ours,
+    "Inside one `Meters`": attach_collection,
+    "With `ndigits`": partial(attach_ours, ndigits=2),
+    "`Window` medians": partial(attach_eight, Window),
+    "Made by `Meters(default=Mean)`": lambda engine: Meters(default=Mean).attach(engine),
+    "A user's own `Meter`": partial(attach_eight, RootMeanSquare),
+}
 
 
 def attach_ignite(engine, device="cpu"):

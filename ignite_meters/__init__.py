@@ -7,8 +7,6 @@ from ignite_meters.diagnosis.monitoring import Monitor, monitor
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
-from ignite_meters.engine.batches import batch_size
-from ignite_meters.engine.selectors import from_batch
 from ignite_meters.meters.base import Meter
 from ignite_meters.meters.collection import Meters
 from ignite_meters.meters.frequency import Frequency
@@ -18,7 +16,10 @@ from ignite_meters.meters.running_average import RunningAverage
 from ignite_meters.meters.stopwatch import Stopwatch
 from ignite_meters.meters.sum import Sum
 from ignite_meters.meters.throughput import Throughput
+from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.meters.window import Window
+from ignite_meters.tree.batches import batch_size
+from ignite_meters.tree.selectors import from_batch
 
 __all__ = [
     "ETA",
@@ -37,6 +38,7 @@ __all__ = [
     "Stragglers",
     "Sum",
     "Throughput",
+    "TimeMeter",
     "Window",
     "batch_size",
     "count_flops",

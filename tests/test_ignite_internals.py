@@ -1,4 +1,4 @@
-"""What ignite_meters/engine/internals.py assumes of Ignite's private attributes, and ranks/world.py of PyTorch's."""
+"""What adapter/ignite_internals.py assumes of Ignite's private parts, and torch_internals.py of PyTorch's."""
 
 import pytest
 import torch
@@ -6,8 +6,9 @@ from ignite.engine import Engine, Events
 from ignite.handlers import ProgressBar
 from ignite.metrics import Accuracy, RunningAverage
 
-from ignite_meters.engine import internals
-from ignite_meters.ranks import world
+from ignite_meters import torch_internals
+from ignite_meters.adapter import ignite_internals as internals
+from ignite_meters.distributed import world
 from tests.support.ranks import run_ranks
 
 
@@ -84,7 +85,7 @@ def test_ignites_checkpoints_have_the_known_keys():
 
 
 def group_facts(rank):
-    return world.group_timeout(), world.default_store().add("ranks", 0), world.has_exited(1 - rank)
+    return torch_internals.group_timeout(), torch_internals.default_store().add("ranks", 0), world.has_exited(1 - rank)
 
 
 def test_the_process_group_shows_its_timeout_and_store():

@@ -10,10 +10,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ignite.engine import State
 from tqdm import tqdm
 
 from ignite_meters.diagnosis.units import duration, quantity
+from ignite_meters.distributed.world import rank_and_size
+from ignite_meters.loop.sinks import Sink
+from ignite_meters.timing.position import Position
 
 _WIDEST = 100
 _NARROWEST_BAR = 6
@@ -44,22 +46,26 @@ def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
     return figures
 
 
-class Bar:
-    """One line for each epoch."""
+class Bar(Sink):
+    """One line for each epoch, on rank 0."""
 
     def __init__(self) -> None:
         self._line: tqdm[Any] | None = None
         self._drawn_at = -math.inf
+        self._is_wanted = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bar, ()
 
-    def draw(self, state: State, done: int, values: Mapping[str, Any], final: bool) -> None:
-        """Show ``done`` iterations of the epoch. A ``final`` line stays, and the next epoch gets its own."""
-        if not final and time.monotonic() - self._drawn_at < _REDRAW_SECONDS:
+    def epoch_started(self, position: Position) -> None:
+        self._is_wanted = rank_and_size()[0] == 0
+
+    def write(self, position: Position, values: Mapping[str, Any]) -> None:
+        done, final = position.iteration - position.epoch_start, not position.in_epoch
+        if not (self._is_wanted and done > 0 and (final or time.monotonic() - self._drawn_at >= _REDRAW_SECONDS)):
             return
-        width, length = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns) - 1, state.epoch_length
-        epoch = f"Epoch {state.epoch}/{state.max_epochs}" if state.max_epochs else f"Epoch {state.epoch}"
+        width, length = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns) - 1, position.epoch_length
+        epoch = f"Epoch {position.epoch}/{position.max_epochs}" if position.max_epochs else f"Epoch {position.epoch}"
         head = f"{epoch} {done:>{len(str(length))}}/{length}" if length else f"{epoch} {done}"
         figures = _figures(values)
         while figures and len(head) + _NARROWEST_BAR + 2 + sum(len(text) + 2 for _, text in figures) > width:
@@ -73,10 +79,10 @@ class Bar:
             if not final:
                 self._line.refresh()
         self._drawn_at = time.monotonic()
-        if final:
-            self.close()
+        if final:  # That line stays, and the next epoch gets its own.
+            self.run_left(position)
 
-    def close(self) -> None:
+    def run_left(self, position: Position) -> None:
         if self._line is not None:
             self._line.close()
-        self._line, self._drawn_at = None, -math.inf
+        self._line, self._drawn_at, self._is_wanted = None, -math.inf, False

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from ignite_meters.diagnosis.forecast import Forecast
-from ignite_meters.diagnosis.notes import dump_table, load_table
-from ignite_meters.diagnosis.recurrence import Recurrence
-from ignite_meters.engine.moments import Mark
-from ignite_meters.meters.compound import Board, Commit, Compound, Read, Saved
-from ignite_meters.meters.options import TimeOptions, check_whole
+from ignite.metrics.metric import reinit__is_reduced
+
+from ignite_meters.diagnosis.forecast import Forecast, Where
+from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.states.pace import paused_most
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.saved import Commit, Saved
+from ignite_meters.states.view import View
+from ignite_meters.timing import sections
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.step_timer import StepTimer
+from ignite_meters.tree.options import TimeOptions, check_whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_DURATIONS = ("steps", "first_steps", "epoch_ends")
 
-
-class ETA(Compound):
+class ETA(RowMeter):
     """Seconds until the whole run ends, published as ``eta``. It is absent while the run's length is unknown.
 
     It projects the recent steps, the time between epochs, and the excluded validations still to come, whose period it
@@ -40,59 +44,85 @@ class ETA(Compound):
     stats = ("seconds",)
 
     def __init__(self, *, warmup: int = 2, **options: Unpack[TimeOptions]) -> None:
-        warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
-        self._board = Board()
-        super().__init__({"ranks": self._board}, **options)
-        self._forecast = Forecast(self._timeline, warmup)
+        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        self._position = Position(0, 0, None, None, None, 0, in_epoch=False)
+        self._has_run_epoch = self._is_first_step = False
+        self._after_last_step = 0.0
+        self._pauses_before_epochs: list[tuple[int, float]] = []
+        super().__init__(**options)
 
+    def _new_timer(self) -> StepTimer:
+        self._timer = StepTimer(self, self._clock, self._warmup)
+        self._timer.on_pause = self._pause_ended
+        return self._timer
+
+    @reinit__is_reduced
     def reset(self) -> None:
         """Forget all that was measured."""
-        super().reset()
-        if "_forecast" in vars(self):  # Ignite's constructor resets before there is one.
-            self._forecast.reset()
+        self._node.reset()
+        self._forecast, self._is_over = Forecast(), False
+        self._saved_epoch_end: float | None = None
 
-    def _marks(self) -> list[Mark]:
-        return [*super()._marks(), *self._forecast.marks()]
+    def run_started(self, position: Position, seconds: float) -> None:
+        self._position, self._has_run_epoch, self._is_over = position, False, False
+        self._pauses_before_epochs = []
 
-    def _pause(self, cause: int) -> Callable[[], None]:
-        timeline = self._timeline
-        began, resume = timeline.clock(), super()._pause(cause)
-
-        def resume_and_note() -> None:
-            resume()
-            if not timeline.is_paused and timeline.idle_since is None:
-                self._forecast.note_pause(cause, timeline.clock() - began)
-
-        return resume_and_note
-
-    def _collect(self) -> None:
-        seconds = self._forecast.seconds_left()
-        pauses = sum(len(series.seen) for series in self._forecast.pauses.values())
-        self._board.post(None if seconds is None else [pauses, seconds])
-
-    def _summarize(self, read: Read) -> Mapping[str, Any]:
-        rows = read("ranks", "rows")
-        # Ranks that pause less take the others' validations for slow steps, so those that pause most decide.
-        return {"seconds": max(rows.values())[1]} if rows else {}
-
-    def _notes(self) -> dict[str, Any]:
+    def epoch_started(self, position: Position, seconds: float) -> None:
         forecast = self._forecast
-        durations = {name: dump_table(zip(getattr(forecast, name)), 1) for name in _DURATIONS}
-        pauses = [[*key, *pause] for key, series in forecast.pauses.items() for pause in series.seen]
-        return {**durations, "pauses": dump_table(pauses, 4), "open_epoch_end": forecast.open_epoch_end()}
+        if self._has_run_epoch:
+            forecast.epoch_ends.append(self._after_last_step + seconds)
+        else:
+            if self._saved_epoch_end is not None:
+                forecast.epoch_ends.append(self._saved_epoch_end)
+            # A pause at the start of a resumed run is off the usual beat.
+            for cause, paused in () if position.iteration else self._pauses_before_epochs:
+                forecast.note_pause(cause, Where.BETWEEN_EPOCHS, 0, paused)
+            forecast.resume_at(position)
+        self._position, self._saved_epoch_end = position, None
+        self._has_run_epoch = self._is_first_step = True
+
+    def step_ended(self, position: Position, seconds: float) -> None:
+        forecast, before = self._forecast, self._position
+        forecast.latest_step = seconds
+        if self._timer.warmup.is_over:
+            if not self._is_first_step:
+                forecast.steps.append(seconds)
+            elif before.iteration == before.epoch_start:  # The first one after a resume in mid-epoch is like neither.
+                forecast.first_steps.append(seconds)
+        self._position, self._is_first_step = position, False
+
+    def epoch_ended(self, position: Position, seconds: float) -> None:
+        self._position, self._after_last_step = position, seconds
+
+    def run_ended(self, position: Position, seconds: float) -> None:
+        self._is_over = True
+
+    def _pause_ended(self, cause: int, seconds: float) -> None:
+        if not self._has_run_epoch:
+            self._pauses_before_epochs.append((cause, seconds))
+            return
+        where = Where.IN_EPOCH
+        if self._timer.timeline.section in (sections.BETWEEN_EPOCHS, sections.OUTSIDE):
+            where = Where.AT_EPOCH_START if self._position.in_epoch else Where.BETWEEN_EPOCHS
+        self._forecast.note_pause(cause, where, self._position.iteration, seconds)
+
+    def _row(self) -> list[float] | None:
+        forecast = self._forecast
+        seconds = 0.0 if self._is_over else forecast.seconds_left(self._position) if self._timer.in_run else None
+        return None if seconds is None else [sum(len(series.seen) for series in forecast.pauses.values()), seconds]
+
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        return {"seconds": max(seconds for _, seconds in paused_most(rows.values(), itemgetter(0)))}
+
+    def _dump_notes(self) -> dict[str, Any]:
+        is_between = self._timer.in_run and self._has_run_epoch and not self._position.in_epoch
+        open_epoch_end = self._after_last_step + self._timer.since_turn() if is_between else self._saved_epoch_end
+        return {**self._forecast.dump(), "open_epoch_end": open_epoch_end}
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        durations, pauses = {name: load_table(notes, name, 1) for name in _DURATIONS}, load_table(notes, "pauses", 4)
-        numbers = (number for table in (*durations.values(), pauses) for row in table for number in row)
-        notes.require(all(0 <= number < math.inf for number in numbers), "a duration is negative or not finite")
-        open_epoch_end = notes.take("open_epoch_end", float, type(None))
+        forecast, open_epoch_end = Forecast.load(notes), notes.take("open_epoch_end", float, type(None))
 
         def commit() -> None:
-            forecast = self._forecast
-            forecast.resumed_epoch_end = open_epoch_end
-            for name, table in durations.items():
-                getattr(forecast, name).extend(seconds for (seconds,) in table)
-            for cause, place, iteration, seconds in pauses:
-                forecast.pauses.setdefault((int(cause), int(place)), Recurrence()).note(int(iteration), seconds)
+            self._forecast, self._saved_epoch_end = forecast, open_epoch_end
 
         return commit

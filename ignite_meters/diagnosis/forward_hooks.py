@@ -1,14 +1,18 @@
-"""Tells when a model's forward pass begins and ends."""
+"""Puts a model's forward pass on the timeline."""
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-_is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+from ignite_meters.distributed.world import has_peers
+from ignite_meters.timing import sections
+from ignite_meters.timing.position import Listener, Position
+from ignite_meters.timing.timer import Timer
+from ignite_meters.torch_internals import is_compiling, uncompiled
 
 
 class _Hook:
@@ -18,17 +22,34 @@ class _Hook:
         self._callback = callback
 
     def __call__(self, *_: object) -> None:
-        if not _is_compiling() and self._callback is not None:
+        if not is_compiling() and self._callback is not None:
             self._callback()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Hook, ()
 
 
-def hook_forward(model: nn.Module, begins: Callable[[], None], ends: Callable[[], None]) -> list[RemovableHandle]:
-    """Hook the module inside DDP, since DDP's own forward waits for the other ranks."""
-    if isinstance(inner := getattr(model, "_orig_mod", model), nn.parallel.DistributedDataParallel):
-        model = inner.module
-    with contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
-        return [model.register_forward_pre_hook(_Hook(begins)), model.register_forward_hook(_Hook(ends))]
-    return []
+class ForwardHooks(Listener):
+    """Keeps hooks on the model for as long as a run lasts. A forward pass outside the step is not marked."""
+
+    def __init__(self, model: nn.Module, timer: Timer, when_alone: bool) -> None:
+        # DDP's own forward waits for the other ranks, so the module inside it is the one to time.
+        inner = uncompiled(model)
+        self._model = inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else model
+        self._timer, self._when_alone = timer, when_alone
+        self._handles: list[RemovableHandle] = []
+
+    def _mark(self, begins: bool) -> None:
+        timeline = self._timer.timeline
+        (timeline.begin if begins else timeline.end)(sections.FORWARD)
+
+    def run_started(self, position: Position) -> None:
+        self.run_left(position)
+        if self._when_alone or has_peers():
+            with contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
+                self._handles.append(self._model.register_forward_pre_hook(_Hook(partial(self._mark, True))))
+                self._handles.append(self._model.register_forward_hook(_Hook(partial(self._mark, False))))
+
+    def run_left(self, position: Position) -> None:
+        while self._handles:
+            self._handles.pop().remove()

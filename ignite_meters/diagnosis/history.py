@@ -1,9 +1,16 @@
 """A bounded record of a run, for plotting."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
+
+from ignite_meters.loop.sinks import Sink
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.warmup import Warmup
 
 _MOST_POINTS = 512
+COLUMNS = ("iteration", "loss", "samples/s", "tokens/s")
 
 
 class History:
@@ -27,3 +34,14 @@ class History:
 
     def _are_apart(self, earlier: Sequence[float], later: Sequence[float]) -> bool:
         return earlier[0] // self.spacing != later[0] // self.spacing
+
+
+class HistorySink(Sink):
+    """Adds a point for each report. The rates are left out until ``warmup`` is over."""
+
+    def __init__(self, warmup: Warmup) -> None:
+        self.history, self._warmup = History(), warmup
+
+    def write(self, position: Position, values: Mapping[str, Any]) -> None:
+        loss, *rates = (values.get(key, math.nan) for key in COLUMNS[1:])
+        self.history.add([position.iteration, loss, *(rate if self._warmup.is_over else math.nan for rate in rates)])

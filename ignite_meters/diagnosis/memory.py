@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ignite_meters.engine.wiring import Wiring
-from ignite_meters.meters.compound import Board, Compound, Read
-from ignite_meters.meters.options import Options, Stat
+from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.view import View
+from ignite_meters.tree.options import Options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,7 +31,7 @@ def _device_peak() -> float:
     return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0.0  # type: ignore[no-untyped-call]
 
 
-class Memory(Compound):
+class Memory(RowMeter):
     """The highest rank's peak memory in GiB, published as ``memory/host_gib`` and ``memory/device_gib``.
 
     The host's is the process's peak resident size, without loader workers, and is absent on Windows. The device's is
@@ -47,22 +48,15 @@ class Memory(Compound):
     stats = ("host_gib", "device_gib")
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        self._board = Board()
-        super().__init__({"ranks": self._board}, **options)
-
-    def _default_stat(self) -> Stat:
-        return self.stats
+        super().__init__(None, **options)
 
     def _default_name(self) -> str:
-        return f"memory/{self._stat}" if isinstance(self._stat, str) else "memory"
+        stat = self._node.spec.stat
+        return f"memory/{stat}" if isinstance(stat, str) else "memory"
 
-    def _wire(self) -> Iterator[Wiring]:
-        # It measures no time, so its default clock must not become the one that paces every="auto".
-        return (wiring._replace(clock=None) for wiring in super()._wire())
+    def _row(self) -> list[float]:
+        return [_host_peak() / _GIB, _device_peak() / _GIB]
 
-    def _collect(self) -> None:
-        self._board.post([_host_peak() / _GIB, _device_peak() / _GIB])
-
-    def _summarize(self, read: Read) -> Mapping[str, Any]:
-        peaks = map(max, zip(*read("ranks", "rows").values(), strict=True))
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        peaks = map(max, zip(*rows.values(), strict=True))
         return {stat: peak for stat, peak in zip(self.stats, peaks, strict=True) if peak > 0}

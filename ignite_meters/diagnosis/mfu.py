@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,11 +11,14 @@ import torch
 from ignite.metrics.metric import reinit__is_reduced
 
 from ignite_meters.diagnosis.peak_rates import PEAK_TFLOPS
-from ignite_meters.engine.selectors import Selector, SelectorLike, Step
-from ignite_meters.engine.wiring import Wiring
-from ignite_meters.meters.compound import Board, Commit, Compound, Read
-from ignite_meters.meters.options import TimeOptions
-from ignite_meters.meters.throughput import Throughput
+from ignite_meters.meters.time_meter import TimeMeter
+from ignite_meters.states.view import View
+from ignite_meters.tree.composite import Composite, PerRankNode
+from ignite_meters.tree.keys import snake_case
+from ignite_meters.tree.node import Face
+from ignite_meters.tree.options import Spec, TimeOptions, check_whole
+from ignite_meters.tree.rate import RateNode
+from ignite_meters.tree.selectors import Labelled, Select, Selector, SelectorLike
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,15 +65,35 @@ def _positive(name: str, number: object) -> float:
     return float(number)
 
 
-class _Constant:
+class _Constant(Selector):
     def __init__(self, value: float) -> None:
         self._value = value
 
-    def __call__(self, _: object) -> float:
-        return self._value
+    def __repr__(self) -> str:
+        return f"{self._value:g}"
+
+    def bind(self, owner: Labelled) -> Select:
+        return lambda _: self._value
 
 
-class MFU(Compound):
+class _UtilisationNode(Composite):
+    def __init__(self, spec: Spec, face: Face, flops: RateNode, peak: float) -> None:
+        self._flops, self._peak, self._peaks = flops, peak, PerRankNode()
+        super().__init__(spec, face, {"flops": flops, "peaks": self._peaks})
+
+    def check(self, value: object, weight: object = 1.0) -> object:
+        return self._flops.check(value)
+
+    def flush(self) -> None:
+        self._peaks.post([self._peak])
+
+    def summarize(self, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        rate = parts["flops"].stat("rate")
+        peaks: Any = parts["peaks"].stat("rows")
+        return {} if rate is None else {"utilisation": rate / sum(peak for (peak,) in peaks.values())}
+
+
+class MFU(TimeMeter):
     """The share of the devices' peak FLOP/s that the run achieves, published as ``mfu``. It resets each epoch.
 
     Examples:
@@ -92,7 +114,6 @@ class MFU(Compound):
     """
 
     stats = ("utilisation",)
-    period = "epoch"
 
     def __init__(
         self,
@@ -110,29 +131,17 @@ class MFU(Compound):
         else:
             self._flops = _positive("flops_per_step", flops_per_step)
             selector = _Constant(self._flops)
-        self._rate = Throughput(selector, warmup=warmup, clock=options.get("clock", time.perf_counter))
-        self._rate._tally.label = "MFU"
-        self._peaks = Board()
-        super().__init__({"flops": self._rate, "peaks": self._peaks}, **options)
+        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        super().__init__(selector, **options)
+
+    def _new_node(self, spec: Spec, face: Face) -> Composite:
+        self._rate = RateNode(Spec.of_part("Throughput", "rate"), None, self._clock, self._warmup)
+        return _UtilisationNode(spec, face, self._rate, self._peak)
+
+    def _default_name(self) -> str:
+        return snake_case(type(self).__name__)  # A key of FLOPs is no name for their share.
 
     @reinit__is_reduced
     def update(self, flops: Any = None) -> None:
         """Count a step by hand, with its FLOPs if ``flops_per_step`` is not a number."""
-        self._rate.update(self._flops if flops is None else flops)
-
-    def _stage_update(self, step: Step) -> list[Commit]:
-        return self._rate._stage_update(step)
-
-    def _wire(self) -> Iterator[Wiring]:
-        (rate,) = self._rate._wire()
-        yield rate._replace(meter=self, progress=self._progress, period=self.period, restart=self._restart)
-
-    def _pause(self, cause: int) -> Callable[[], None]:
-        return self._rate._pause(cause)
-
-    def _collect(self) -> None:
-        self._peaks.post([self._peak])
-
-    def _summarize(self, read: Read) -> Mapping[str, Any]:
-        rate = read("flops", "rate")
-        return {} if rate is None else {"utilisation": rate / sum(peak for (peak,) in read("peaks", "rows").values())}
+        self._rate.timer.record(self._flops if flops is None else flops)

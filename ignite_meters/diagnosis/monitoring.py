@@ -2,76 +2,105 @@
 
 from __future__ import annotations
 
-import math
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-import ignite.distributed as idist
 from ignite.engine import Engine
 from torch import nn
 
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.history import History
-from ignite_meters.diagnosis.ledger import Ledger, Loss, Rate
+from ignite_meters.diagnosis.history import COLUMNS, History, HistorySink
+from ignite_meters.diagnosis.loss import Loss
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
-from ignite_meters.diagnosis.notes import dump_table, load_table
-from ignite_meters.diagnosis.probes import Probe
+from ignite_meters.diagnosis.probes import FirstOf, Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
-from ignite_meters.engine.batches import batch_size
-from ignite_meters.engine.internals import done_before_first_epoch
-from ignite_meters.engine.moments import EPOCH_BEGINS, Mark, Signal
-from ignite_meters.engine.schedule import Every
-from ignite_meters.engine.selectors import SelectorLike, Step
-from ignite_meters.engine.wiring import Wiring
+from ignite_meters.loop.schedule import Every
 from ignite_meters.meters.collection import Meters
-from ignite_meters.meters.compound import Commit, Saved
+from ignite_meters.meters.throughput import Throughput
+from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.warmup import Warmup
+from ignite_meters.tree.batches import batch_size
+from ignite_meters.tree.collection import CollectionNode
+from ignite_meters.tree.node import Face
+from ignite_meters.tree.options import Period, Spec
+from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LIVE_WINDOW = 100
-# About what the benchmark measures between reports. Counting it keeps the whole monitor under 1%.
-_STEP_COST = 100e-6
-_PLOTTED = ("loss", "samples/s", "tokens/s")
 
 
 class _StepTimeByRank(StepTime):
     stats = (*StepTime.stats, "rows")
     _kind = "StepTime"
 
+    @property
+    def warmup(self) -> Warmup:
+        return self._timer.warmup
+
 
 class _StragglersByRank(Stragglers):
     stats = (*Stragglers.stats, "rows")
     _kind = "Stragglers"
+    # Hooks slow the model's call, and a process on its own has nobody to be compared with.
+    _hooks_when_alone = False
 
-    def _hook(self, _: object) -> None:
-        if self._has_peers():  # Hooks slow the model's call, and a process on its own has nobody to be compared with.
-            super()._hook(None)
+
+class _RunThroughput(Throughput):
+    period: Period = "run"
+
+
+class _MonitorNode(CollectionNode):
+    """A collection that also resets and saves the plot's history."""
+
+    # About what the benchmark measures between reports. Counting it keeps the whole monitor under 1%.
+    step_cost = 100e-6
+
+    def __init__(self, spec: Spec, face: Face, sink: HistorySink) -> None:
+        super().__init__(spec, face, None)
+        self._sink = sink
+        self.listeners.append(sink)
+
+    def reset(self) -> None:
+        super().reset()
+        self._sink.history = History()
+
+    def dump_notes(self) -> dict[str, Any]:
+        history = self._sink.history
+        notes = {"history": dump_table(history.points, len(COLUMNS)), "history_spacing": history.spacing}
+        return {**super().dump_notes(), **notes}
+
+    def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
+        history = History(notes.table("history", len(COLUMNS)), notes.count("history_spacing"))
+        notes.require(history.spacing >= 1, "the history's spacing is 0")
+        return lambda: setattr(self._sink, "history", history)
 
 
 class Monitor(Meters):
     """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one."""
 
-    def __init__(self, ledger: Ledger, warmup: int, progress_bar: bool) -> None:
-        self._ledger, self._warmup = ledger, warmup
-        self._bar = Bar() if progress_bar else None
-        self._history = History()
-        self._epoch_start = 0
-        self._is_first_epoch, self._epoch_is_over, self._shows_bar = True, False, False
+    def __init__(self, warmup: Warmup, progress_bar: bool) -> None:
+        self._warmup_steps, self._history_sink = warmup.left, HistorySink(warmup)
         super().__init__()
+        if progress_bar:
+            self._node.listeners.append(Bar())
+
+    def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
+        return _MonitorNode(spec, face, self._history_sink)
 
     def report(self) -> Report:
         """Say where the time went, as of the latest published values. Never communicates."""
-        readings = self._readings()
-        return Report(readings.values, readings.visible(None), self._warmup)
+        readings = self._node.readings()
+        return Report(readings.values, readings.visible(), self._warmup_steps)
 
     def plot(self) -> Figure:
         """Draw throughput and loss over the run, where the time went, and the ranks. Never communicates."""
@@ -81,75 +110,7 @@ class Monitor(Meters):
             raise ImportError("plot() needs matplotlib. Install it, or ignite_meters with its 'plot' extra.") from error
         from ignite_meters.diagnosis.plot import draw
 
-        return draw(self._history.points, self.report().to_dict())
-
-    def reset(self) -> None:
-        """Reset every member, and the plot's history."""
-        super().reset()
-        self._history = History()
-
-    def _restart(self) -> None:
-        super()._restart()
-        self._history = History()
-
-    def _feeder(self) -> Callable[[Step], None]:
-        return self._ledger.note
-
-    def _stage_members(self, step: Step) -> list[Commit]:
-        self._ledger.note(step)
-        return super()._stage_members(step)
-
-    def _wire(self) -> Iterator[Wiring]:
-        own, *members = super()._wire()
-        yield own._replace(step_cost=_STEP_COST)
-        yield from members
-
-    def _marks(self) -> list[Mark]:
-        return [
-            *self._ledger.marks(),
-            (Signal.RUN_STARTED, self._begin_run),
-            (EPOCH_BEGINS, self._begin_epoch),
-            (Signal.EPOCH_OVER, self._end_epoch),
-            (Signal.PUBLISHED, self._show),
-            (Signal.RUN_LEFT, self._close_bar),
-        ]
-
-    def _begin_run(self, engine: Engine) -> None:
-        self._shows_bar, self._is_first_epoch, self._epoch_is_over = idist.get_rank() == 0, True, False
-        self._epoch_start = engine.state.iteration - done_before_first_epoch(engine)
-
-    def _begin_epoch(self, engine: Engine) -> None:
-        self._epoch_start = engine.state.iteration - (done_before_first_epoch(engine) if self._is_first_epoch else 0)
-
-    def _end_epoch(self, _: Engine) -> None:
-        self._epoch_is_over = True
-
-    def _show(self, engine: Engine) -> None:
-        if self._latest is None:
-            return
-        values = self._latest.values
-        point = [values.get(key, math.nan) for key in _PLOTTED]
-        if self._ledger.steps <= self._warmup:
-            point[1:] = [math.nan, math.nan]
-        self._history.add([engine.state.iteration, *point])
-        done = engine.state.iteration - self._epoch_start
-        if self._bar and self._shows_bar and done > 0:
-            self._bar.draw(engine.state, done, values, final=self._epoch_is_over)
-        if self._epoch_is_over:
-            self._epoch_start, self._epoch_is_over, self._is_first_epoch = engine.state.iteration, False, False
-
-    def _close_bar(self, _: Engine) -> None:
-        if self._bar:
-            self._bar.close()
-
-    def _notes(self) -> dict[str, Any]:
-        history = dump_table(self._history.points, 1 + len(_PLOTTED))
-        return {**super()._notes(), "history": history, "history_spacing": self._history.spacing}
-
-    def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        history = History(load_table(notes, "history", 1 + len(_PLOTTED)), notes.count("history_spacing"))
-        notes.require(history.spacing >= 1, "the history's spacing is 0")
-        return lambda: setattr(self, "_history", history)
+        return draw(self._history_sink.history.points, self.report().to_dict())
 
 
 def monitor(
@@ -195,29 +156,25 @@ def monitor(
     counts = {"samples": Probe("samples/s", batch_size, is_count=True)}
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
-    losses = [] if loss is None else [Probe("the loss", loss, is_count=False)]
-    is_selector = isinstance(flops_per_step, str) or callable(flops_per_step)
-    flops = [Probe("the MFU", flops_per_step, is_count=True)] if is_selector else []
-    ledger = Ledger([*losses, *counts.values(), *flops], clock)
-    run = Monitor(ledger, warmup, progress_bar)
-
-    for probe in losses:
-        run.add("loss", Loss(ledger, probe, weights=list(reversed(counts.values()))))
+    step_time = _StepTimeByRank(warmup=warmup, clock=clock)
+    run = Monitor(step_time.warmup, progress_bar)
+    if loss is not None:
+        weight = FirstOf(list(reversed(counts.values())))
+        run.add("loss", Loss(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip"))
     for unit, probe in counts.items():
-        run.add(f"{unit}/s", Rate(ledger, probe, warmup, _LIVE_WINDOW))
-        run.add(f"_{unit}", Rate(ledger, probe, warmup))
-    step_time, stragglers = _StepTimeByRank(warmup=warmup, clock=clock), _StragglersByRank(model, clock=clock)
-    stragglers._read_log_of(step_time)
+        run.add(f"{unit}/s", Throughput(probe, window=_LIVE_WINDOW, warmup=warmup, nonfinite="skip", clock=clock))
+        run.add(f"_{unit}", _RunThroughput(probe, warmup=warmup, nonfinite="skip", clock=clock))
     run.add("_time", step_time)
     for stat in StepTime.stats:
         run.derive(stat, itemgetter(f"_time/{stat}"))
     run.add("eta", ETA(warmup=warmup, clock=clock))
-    run.add("_work", stragglers)
+    run.add("_work", _StragglersByRank(model, warmup=warmup, clock=clock))
     for stat in Stragglers.stats:
         run.derive(f"straggler/{stat}", itemgetter(f"_work/{stat}"))
     if flops_per_step is not None:
+        is_selector = isinstance(flops_per_step, str) or callable(flops_per_step)
+        per_step = Probe("the MFU", flops_per_step, is_count=True) if is_selector else flops_per_step
         try:
-            per_step = flops[0] if flops else flops_per_step
             run.add("mfu", MFU(per_step, peak_flops, warmup=warmup, nonfinite="skip", clock=clock))
         except UnknownPeakError as error:
             warnings.warn(f"monitor leaves out the {error}", stacklevel=2)

@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
-from ignite_meters.engine.selectors import Key, Selector, Step, as_selector, entries_of
+from ignite_meters.tree.selectors import Key, Selector, Step, as_selector, entries_of
 
 _PATIENCE = 20
 _NO_KEY = ("no", "key")
@@ -29,23 +29,24 @@ class Probe(Selector):
         self._select = self._selector.bind(self)
         self._misses, self._complaint = 0, ""
         self._is_settled = False
-        self.value: Any = None
 
     def __repr__(self) -> str:
         return repr(self._selector)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_select": None, "value": None}
+        return {**vars(self), "_select": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._select = self._selector.bind(self)
 
     def bind(self, owner: object) -> Callable[[Step], Any]:
-        return lambda _: self.value
+        return self.look
 
     def look(self, step: Step) -> Any:
         """Select this step's value, as a number or as a copy on its accelerator."""
+        if self in step.selected:
+            return step.selected[self]
         try:
             output = step.keyed
             if type(output) is dict:
@@ -63,7 +64,7 @@ class Probe(Selector):
             self._misses = -1
         elif self._misses >= 0 and not self._is_settled:
             self._note_miss(step)
-        self.value = found
+        step.selected[self] = found
         return found
 
     def _note_miss(self, step: Step) -> None:
@@ -92,3 +93,19 @@ class Probe(Selector):
         if not self._is_settled:
             self._is_settled = True
             warnings.warn(f"{self.label}: {reason}", stacklevel=2)
+
+
+class FirstOf(Selector):
+    """The first of some probes that gives a number, or else 1."""
+
+    def __init__(self, probes: Sequence[Probe]) -> None:
+        self._probes = probes
+
+    def bind(self, owner: object) -> Callable[[Step], Any]:
+        return self._select
+
+    def _select(self, step: Step) -> Any:
+        for probe in self._probes:
+            if (found := probe.look(step)) is not None:
+                return found
+        return 1.0

@@ -10,7 +10,7 @@ from ignite_meters.diagnosis.step_time import CAUSES, StepTime, rank_times, shar
 from ignite_meters.diagnosis.stragglers import rank_work
 from ignite_meters.diagnosis.units import duration, quantity
 from ignite_meters.diagnosis.verdict import Bottleneck, judge
-from ignite_meters.meters.formatting import render
+from ignite_meters.tree.formatting import render
 
 _OUTLIER_FACTOR = 3
 _RANKS_SHOWN = 8

@@ -2,21 +2,42 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ignite_meters.diagnosis import phases
-from ignite_meters.diagnosis.notes import dump_table, load_table
-from ignite_meters.diagnosis.phase_meter import PhaseMeter
-from ignite_meters.meters.compound import Board, ByRank, Commit, Read, Saved
-from ignite_meters.meters.options import TimeOptions
-from ignite_meters.meters.quantiles import Quantiles
+from ignite.metrics.metric import reinit__is_reduced
+
+from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.distributed.world import has_peers
+from ignite_meters.states.pace import paused_most
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.saved import Commit, Saved, dump_table
+from ignite_meters.states.sketch import Sketch
+from ignite_meters.states.view import View
+from ignite_meters.timing import sections
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.section_timer import Account, SectionTimer
+from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.options import Spec, TimeOptions, check_whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 CAUSES = ("data", "compute", "handlers")
 _SLOWEST_KEPT = 3
+_PERCENTILES = ("p50", "p99")
+# In the order of the columns in format version 1.
+_CAUSE_OF = {
+    sections.DATA: "data",
+    sections.STEP: "compute",
+    sections.FORWARD: "compute",
+    sections.BEFORE_STEP: "handlers",
+    sections.AFTER_STEP: "handlers",
+    sections.BETWEEN_EPOCHS: "handlers",
+}
+_IN_STEP = tuple(_CAUSE_OF)[:-1]
 
 
 class SlowStep(NamedTuple):
@@ -56,8 +77,7 @@ def rank_times(rows: ByRank) -> list[RankTime]:
 
 def undisturbed(times: Sequence[RankTime]) -> list[RankTime]:
     """Leave out the ranks that waited, uncounted, through the others' pauses."""
-    most = max(each.pauses for each in times)
-    return [each for each in times if each.pauses == most]
+    return paused_most(times, attrgetter("pauses"))
 
 
 def without_waiting(times: Sequence[RankTime]) -> list[RankTime]:
@@ -65,7 +85,7 @@ def without_waiting(times: Sequence[RankTime]) -> list[RankTime]:
     corrected: list[RankTime] = []
     if not times:
         return corrected
-    pace = max(times, key=lambda each: (each.pauses, each.total))
+    pace = max(undisturbed(times), key=attrgetter("total"))
     for each in times:
         waited = (
             max(0.0, min(pace.excluded - each.excluded, each.total - pace.total)) if each.pauses < pace.pauses else 0
@@ -83,7 +103,7 @@ def shares_of(times: Sequence[RankTime]) -> dict[str, float]:
     return {cause: sum(getattr(each, cause) for each in times) / total for cause in CAUSES} if total > 0 else {}
 
 
-class StepTime(PhaseMeter):
+class StepTime(RowMeter):
     """Seconds per whole iteration, and the shares of the run that wait for data, compute, and run handlers.
 
     It publishes ``step/p50``, ``step/p99``, ``share/data``, ``share/compute`` and ``share/handlers``, and resets each
@@ -105,70 +125,85 @@ class StepTime(PhaseMeter):
     stats: ClassVar[tuple[str, ...]] = ("step/p50", "step/p99", "share/data", "share/compute", "share/handlers")
 
     def __init__(self, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
-        self._laps, self._board = Quantiles(stat=("p50", "p99")), Board()
-        super().__init__({"steps": self._laps, "ranks": self._board}, warmup, **options)
+        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        self._whole_steps = Leaf(Spec.of_part("Quantiles", _PERCENTILES), None, Sketch())
+        super().__init__(**options)
+
+    def _new_timer(self) -> SectionTimer:
+        self._timer = SectionTimer(self, self._clock, self._warmup)
+        return self._timer
+
+    def _new_parts(self) -> Mapping[str, Leaf[Any]]:
+        return {"steps": self._whole_steps}
 
     def _default_name(self) -> str:
-        return self._stat if isinstance(self._stat, str) else ""
+        stat = self._node.spec.stat
+        return stat if isinstance(stat, str) else ""
 
+    @reinit__is_reduced
     def reset(self) -> None:
         """Forget all that was measured."""
-        super().reset()
+        self._node.reset()
         self._steps = 0.0
         self._slowest = [SlowStep(0.0, 0.0, 0.0)] * _SLOWEST_KEPT
 
-    def _on_step(self, iteration: int, seconds: list[float]) -> None:
-        total = sum(seconds)
-        self._laps.update(total)
+    def step_ended(self, position: Position, seconds: float) -> None:
+        if not self._timer.warmup.is_over:
+            return
+        step = self._timer.account.step
+        total = float(sum(step.values()))
+        self._whole_steps.accumulator.record(total)
         self._steps += 1
         if total > self._slowest[-1].seconds:
-            worst = seconds.index(max(seconds))
-            cause = {phases.DATA: 0, phases.COMPUTE: 1, phases.FORWARD: 1}.get(worst, 2)
-            step = SlowStep(total, iteration - (worst == phases.AFTER_STEP), cause)
-            self._slowest = sorted([*self._slowest, step], reverse=True)[:_SLOWEST_KEPT]
+            worst = max(_IN_STEP, key=step.__getitem__)
+            slow = SlowStep(total, position.iteration - (worst == sections.AFTER_STEP), CAUSES.index(_CAUSE_OF[worst]))
+            self._slowest = sorted([*self._slowest, slow], reverse=True)[:_SLOWEST_KEPT]
 
-    def _collect(self) -> None:
-        super()._collect()
-        data, compute, forward, *handlers, excluded, _ = self._log.totals
-        row = [self._steps, data, compute + forward, sum(handlers), excluded, self._log.pauses]
-        may_stand_in = self._steps and self._log.pauses and self._has_peers()
-        row += self._laps.local().values() if may_stand_in else (0.0, 0.0)
-        self._board.post(row + [number for step in self._slowest for number in step] if self._steps else None)
+    def _row(self) -> list[float] | None:
+        if not self._steps:
+            return None
+        account, by_cause = self._timer.account, dict.fromkeys(CAUSES, 0.0)
+        for section, seconds in account.totals.items():
+            by_cause[_CAUSE_OF[section]] += seconds
+        # This rank's own percentiles are only used where the pooled ones hold other ranks' waits for it.
+        is_needed = account.pauses and has_peers()
+        own: list[Any] = [(is_needed and self._whole_steps.accumulator.stat(name)) or 0.0 for name in _PERCENTILES]
+        slowest = [number for step in self._slowest for number in step]
+        return [self._steps, *by_cause.values(), account.paused, account.pauses, *own, *slowest]
 
-    def _summarize(self, read: Read) -> Mapping[str, Any]:
-        rows = read("ranks", "rows")
-        if rows is None:
-            return {}
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
         times = rank_times(rows)
         counted = undisturbed(times)
         if len(counted) == len(times):
-            p50, p99 = read("steps", "p50"), read("steps", "p99")
-        else:  # The pooled steps hold the other ranks' waits.
+            p50, p99 = map(parts["steps"].stat, _PERCENTILES)
+        else:
             p50, p99 = max(each.p50 for each in counted), max(each.p99 for each in counted)
         shares = {f"share/{cause}": share for cause, share in shares_of(counted).items()}
         return {"step/p50": p50, "step/p99": p99, **shares, "rows": rows}
 
-    def _notes(self) -> dict[str, Any]:
-        step, totals = self._log.up_to_now()
+    def _dump_notes(self) -> dict[str, Any]:
+        account = self._timer.present_account()
         return {
             "steps": self._steps,
-            "pauses": self._log.pauses,
-            "seconds": dump_table([totals], phases.IDLE),
-            "open_step": dump_table([step], phases.STEP_PHASES),
+            "pauses": account.pauses,
+            "seconds": dump_table([[*map(account.totals.__getitem__, _CAUSE_OF), account.paused]], len(_CAUSE_OF) + 1),
+            "open_step": dump_table([[account.step[section] for section in _IN_STEP]], len(_IN_STEP)),
             "slowest": dump_table(self._slowest, 3),
         }
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        steps, pauses = notes.count("steps"), notes.count("pauses")
-        (totals,), (step,) = (
-            load_table(notes, "seconds", phases.IDLE, 1),
-            load_table(notes, "open_step", phases.STEP_PHASES, 1),
-        )
-        slowest = [SlowStep(*row) for row in load_table(notes, "slowest", 3, _SLOWEST_KEPT)]
+        steps, slowest = notes.count("steps"), [SlowStep(*row) for row in notes.table("slowest", 3, _SLOWEST_KEPT)]
         notes.require(all(each.cause in range(len(CAUSES)) for each in slowest), "a slow step has no known cause")
+        *totals, paused = notes.table("seconds", len(_CAUSE_OF) + 1, rows=1)[0]
+        step = notes.table("open_step", len(_IN_STEP), rows=1)[0]
+        account = Account(
+            defaultdict(float, zip(_CAUSE_OF, totals, strict=True)),
+            defaultdict(float, zip(_IN_STEP, step, strict=True)),
+            paused,
+            notes.count("pauses"),
+        )
 
         def commit() -> None:
-            self._steps, self._log.pauses, self._slowest = steps, pauses, slowest
-            self._log.totals, self._log.step = [*totals, 0.0], step
+            self._steps, self._slowest, self._timer.account = steps, slowest, account
 
         return commit

@@ -9,16 +9,18 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from ignite.metrics.metric import reinit__is_reduced
 from torch import nn
-from torch.utils.hooks import RemovableHandle
 
-from ignite_meters.diagnosis import phases
-from ignite_meters.diagnosis.forward_hooks import hook_forward
-from ignite_meters.diagnosis.notes import dump_table, load_table
-from ignite_meters.diagnosis.phase_meter import PhaseMeter
-from ignite_meters.engine.moments import Mark, Signal
-from ignite_meters.meters.compound import Board, ByRank, Commit, Read, Saved
-from ignite_meters.meters.options import TimeOptions
+from ignite_meters.diagnosis.forward_hooks import ForwardHooks
+from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.saved import Commit, Saved, dump_table
+from ignite_meters.states.view import View
+from ignite_meters.timing import sections
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.section_timer import SectionTimer
+from ignite_meters.tree.options import TimeOptions, check_whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,7 +65,7 @@ def find_straggler(work: Mapping[int, RankWork]) -> tuple[int, float]:
     return (rank, excess) if is_clear else (-1, 0.0)
 
 
-class Stragglers(PhaseMeter):
+class Stragglers(RowMeter):
     """Names the slow rank, which step times cannot: under DDP all ranks' steps take as long as the slowest one's.
 
     It compares work that holds no collective, the data wait and the model's forward pass, over the last 200 steps.
@@ -85,45 +87,40 @@ class Stragglers(PhaseMeter):
     """
 
     stats: ClassVar[tuple[str, ...]] = ("rank", "excess")
+    _hooks_when_alone = True
 
     def __init__(self, model: nn.Module | None = None, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Stragglers: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
-        self._model, self._board = model, Board()
-        self._hooks: list[RemovableHandle] = []
-        # Each step's own work, data wait and whole time.
-        self._recent: deque[tuple[float, ...]] = deque(maxlen=_STEPS_KEPT)
-        super().__init__({"ranks": self._board}, warmup, **options)
+        self._warmup, self._has_model = check_whole(type(self).__name__, "warmup", warmup, least=0), model is not None
+        super().__init__(**options)
+        if model is not None:
+            self._node.listeners.append(ForwardHooks(model, self._timer, self._hooks_when_alone))
+
+    def _new_timer(self) -> SectionTimer:
+        self._timer = SectionTimer(self, self._clock, self._warmup)
+        return self._timer
 
     def _default_name(self) -> str:
-        return f"straggler/{self._stat}" if isinstance(self._stat, str) else "straggler"
+        stat = self._node.spec.stat
+        return f"straggler/{stat}" if isinstance(stat, str) else "straggler"
 
+    @reinit__is_reduced
     def reset(self) -> None:
         """Forget all that was measured."""
-        super().reset()
-        self._recent.clear()
+        self._node.reset()
+        # Each step's own work, data wait and whole time.
+        self._recent: deque[tuple[float, ...]] = deque(maxlen=_STEPS_KEPT)
 
-    def _marks(self) -> list[Mark]:
-        return [*super()._marks(), (Signal.RUN_STARTED, self._hook), (Signal.RUN_LEFT, self._unhook)]
+    def step_ended(self, position: Position, seconds: float) -> None:
+        if self._timer.warmup.is_over:
+            step = self._timer.account.step
+            data, forward = step[sections.DATA], step[sections.FORWARD] if self._has_model else 0.0
+            self._recent.append((data + forward, data, sum(step.values())))
 
-    def _hook(self, _: object) -> None:
-        self._unhook(None)
-        if self._model is not None:
-            self._hooks = hook_forward(self._model, self._log.forward_begins, self._log.forward_ends)
-
-    def _unhook(self, _: object) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
-
-    def _on_step(self, iteration: int, seconds: list[float]) -> None:
-        data = seconds[phases.DATA]
-        self._recent.append((data + seconds[phases.FORWARD], data, sum(seconds)))
-
-    def _collect(self) -> None:
-        super()._collect()
+    def _row(self) -> list[float] | None:
         if not self._recent:
-            self._board.post(None)
-            return
+            return None
         # Rare stalls, such as starting the loader, would hide a steady difference, so the slowest 5% are left out.
         count = len(self._recent)
         kept = max(1, count - math.ceil(count / 20))
@@ -131,19 +128,16 @@ class Stragglers(PhaseMeter):
         own, data = (sum(column) / kept for column in islice(zip(*usual, strict=True), 2))
         step = sum(sorted(whole for _, _, whole in self._recent)[:kept]) / kept
         variance = sum((each - own) ** 2 for each, _, _ in usual) / kept
-        self._board.post([count, data, max(0.0, own - data), step, variance])
+        return [count, data, max(0.0, own - data), step, variance]
 
-    def _summarize(self, read: Read) -> Mapping[str, Any]:
-        rows = read("ranks", "rows")
-        if rows is None:
-            return {}
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
         rank, excess = find_straggler(rank_work(rows))
         return {"rank": rank, "excess": excess, "rows": rows}
 
-    def _notes(self) -> dict[str, Any]:
+    def _dump_notes(self) -> dict[str, Any]:
         return {"recent": dump_table(self._recent, 3)}
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        recent = load_table(notes, "recent", 3)
+        recent = notes.table("recent", 3)
         # The ranks of a run with another number of them are other workers.
         return lambda: self._recent.extend(map(tuple, recent if same_ranks else []))

@@ -1,1 +1,1 @@
-"""The base class, and one public meter per file."""
+"""The public meters, each a thin Ignite face on a node."""

@@ -1,58 +1,49 @@
 """The public base class."""
 
+import operator
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import torch
 from ignite.engine import Engine
 from ignite.exceptions import NotComputableError
-from ignite.metrics.metric import reinit__is_reduced
+from ignite.metrics.metric import Metric, reinit__is_reduced
 
-from ignite_meters.engine import attaching
-from ignite_meters.engine.schedule import Every, Usage
-from ignite_meters.engine.selectors import SelectorLike, as_selector
-from ignite_meters.engine.wiring import Path, Progress, by_key
-from ignite_meters.meters import checkpoint, formatting
-from ignite_meters.meters.core import MeterCore
-from ignite_meters.meters.formula import Operand
-from ignite_meters.meters.options import Policy, Settings, Stat, StatLike, SyncLike, check_stat, check_sync, names_in
-from ignite_meters.ranks.channel import Channel
-from ignite_meters.ranks.link import Errand
-from ignite_meters.ranks.origin import Origin
-from ignite_meters.ranks.reading import (
-    Query,
-    Sync,
-    Views,
-    raise_deferred,
-    read_locally,
-    read_merged,
-    require_known_ranks,
+from ignite_meters.adapter import attaching
+from ignite_meters.adapter.events import Usage
+from ignite_meters.adapter.face import MetricFace
+from ignite_meters.distributed.channel import Channel
+from ignite_meters.loop.schedule import Every
+from ignite_meters.meters.formula import Formula, both_ways, refuse_iteration, unary
+from ignite_meters.states.accumulator import Accumulator
+from ignite_meters.states.fields import KINDS, Fields
+from ignite_meters.states.saved import DamagedStateError, Saved
+from ignite_meters.states.state import State
+from ignite_meters.tree import checkpoint, computing, formatting
+from ignite_meters.tree.keys import by_key, snake_case
+from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.node import Face, Node, flush_timelines, selectors_of
+from ignite_meters.tree.options import (
+    INHERITED,
+    Feeding,
+    Period,
+    Policy,
+    Spec,
+    Stat,
+    StatLike,
+    SyncLike,
+    check_sync,
+    check_whole,
+    names_in,
 )
-from ignite_meters.ranks.world import has_peers
-from ignite_meters.stats.fields import KINDS, Fields
-from ignite_meters.stats.state import State
-from ignite_meters.stats.tally import Tally, settle
+from ignite_meters.tree.reading import Occasion, Request
+from ignite_meters.tree.selectors import SelectorLike, Step, as_selector
 
 _CHANNELS_KEPT = 32
 
 
-class _Request(NamedTuple):
-    """One call of ``compute``."""
-
-    meter: MeterCore
-    stat: Stat | None
-    last: int | None
-    sync: Sync | None
-
-    def queries(self) -> Sequence[Query]:
-        return list(self.meter._queries((), self.stat, self.last, self.sync))
-
-    def adopt(self, path: Path) -> None:
-        self.meter._adopt(path)
-
-
-class Meter(Operand, MeterCore):
+class Meter(Metric):
     """The base of all meters, and an ``ignite.metrics.Metric``.
 
     A subclass names its ``stats`` and ``fields``, and writes ``measure`` and ``summarize``. Selectors, ranks,
@@ -79,12 +70,12 @@ class Meter(Operand, MeterCore):
             or ``batch_size``. By default the output is the value.
         weight: Selects the value's weight in the same way.
         stat: One name gives a number, published as ``name``. A tuple gives a dict, published as ``name/stat``.
-        nonfinite: What to do with NaN and infinities: ``"propagate"``, ``"skip"`` or ``"raise"``.
-            ``stat="nonfinite"`` counts them.
+        nonfinite: What to do with NaN and infinities: ``"propagate"``, ``"skip"`` or ``"raise"``. By default it is
+            the choice of the meter's collection, or else ``"propagate"``. ``stat="nonfinite"`` counts them.
         ndigits: Rounds the result. ``0`` gives an ``int``.
         fmt: The format of ``str(meter)``, with stats as fields: ``"{median:.4f} ({mean:.4f})"``.
         sync: ``True`` merges all ranks. ``False`` never communicates. With a list of ranks, every rank takes part
-            and only those are merged.
+            and only those are merged. By default it is the choice of the meter's collection, or else ``True``.
 
     Attributes:
         stats: The names that ``stat`` can take. The first is the default.
@@ -95,8 +86,19 @@ class Meter(Operand, MeterCore):
 
     stats: ClassVar[tuple[str, ...]] = ()
     fields: ClassVar[Mapping[str, str]] = {}
+    period: Period = "epoch"
     required_output_keys = None
-    _kind = "Meter"
+    _is_weighted: ClassVar[bool] = True
+    _kind: ClassVar[str] = "Meter"
+
+    __add__, __radd__ = both_ways(operator.add)
+    __sub__, __rsub__ = both_ways(operator.sub)
+    __mul__, __rmul__ = both_ways(operator.mul)
+    __truediv__, __rtruediv__ = both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = both_ways(operator.floordiv)
+    __mod__, __rmod__ = both_ways(operator.mod)
+    __pow__, __rpow__ = both_ways(operator.pow)
+    __neg__, __abs__, __iter__ = unary(operator.neg), unary(operator.abs), refuse_iteration
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -111,31 +113,38 @@ class Meter(Operand, MeterCore):
         *,
         weight: SelectorLike | None = None,
         stat: StatLike = None,
-        nonfinite: Policy = "propagate",
+        nonfinite: Policy = INHERITED,
         ndigits: int | None = None,
         fmt: str | None = None,
-        sync: SyncLike = True,
+        sync: SyncLike = INHERITED,
     ) -> None:
-        name = type(self).__name__
-        self._selector = None if output_transform is None else as_selector(output_transform, f"{name}: the selector")
-        label = name if self._selector is None else f"{name}({self._selector!r})"
-        if weight is not None and not self._weighted:
-            raise TypeError(f"{label}: takes no weight, but got {weight!r}. For weighted values use Mean or Window.")
-        self._weight = None if weight is None else as_selector(weight, f"{label}: the weight")
-        self._tally = Tally(self._new_state(label), label, nonfinite)
-        self._configure(Settings.checked(label, nonfinite, ndigits, sync))
-        self._stat = self._default_stat() if stat is None else self._check_stat(stat)
-        self._fmt, self._fmt_stats = fmt, () if fmt is None else formatting.fields_of(label, fmt)
-        if self._fmt_stats:
-            self._check_fmt_stats()
-        self._origin, self._progress = Origin.here(f"{name} {self._communicates()}"), Progress()
+        spec = Spec(type(self).__name__, self._kind, self.stats, (), Feeding.STEPS, is_weighted=self._is_weighted)
+        if output_transform is not None:
+            spec.selector = as_selector(output_transform, f"{spec.label}: the selector")
+        if weight is not None and not self._is_weighted:
+            raise TypeError(
+                f"{spec.label}: takes no weight, but got {weight!r}. For weighted values use Mean or Window."
+            )
+        spec.weight = None if weight is None else as_selector(weight, f"{spec.label}: the weight")
+        spec.choose(nonfinite, ndigits, sync)
+        self._node = self._new_node(spec, MetricFace(self, self._from_ignite))
+        spec.stat = self._default_stat() if stat is None else self._node.check_stat(stat)
+        spec.fmt, spec.fmt_stats = fmt, () if fmt is None else formatting.fields_of(spec.label, fmt)
+        if spec.fmt_stats:
+            self._node.check_stat(spec.fmt_stats)
+        self._result: Any = None
         self._channels: dict[object, Channel] = {}
         super().__init__(self._transform_for_ignite)
+
+    def _new_node(self, spec: Spec, face: Face) -> Node:
+        leaf = Leaf(spec, face, self._new_state(spec.label))
+        self._accumulator: Accumulator[Any] = leaf.accumulator
+        return leaf
 
     def _new_state(self, label: str) -> State:
         if not self.stats or not self.fields or not set(self.fields.values()) <= set(KINDS):
             raise TypeError(
-                f"{label}: a meter needs `stats`, and `fields` that are each one of {KINDS}, but has "
+                f"{label}: a meter needs `stats`, and `fields` that are each one of {tuple(KINDS)}, but has "
                 f"stats={self.stats} and fields={self.fields}. Set both in a subclass, or use one such as Mean."
             )
         return Fields(label, self.fields, self.measure, self.summarize)
@@ -143,29 +152,32 @@ class Meter(Operand, MeterCore):
     def _default_stat(self) -> Stat:
         return self.stats[0]
 
-    def _check_stat(self, stat: object) -> Stat:
-        return check_stat(self._label, self.stats, stat)
-
-    def _check_fmt_stats(self) -> None:
-        self._check_stat(self._fmt_stats)
+    def _default_name(self) -> str:
+        if (selector := self._node.selector) is not None and selector.name:
+            return selector.name
+        return snake_case(type(self).__name__)
 
     def measure(self, value: torch.Tensor, weight: torch.Tensor) -> Mapping[str, Any]:
         """Give one update's term for each field. Both arguments are float64 tensors, perhaps on an accelerator."""
-        raise NotImplementedError(f"{self._label}: a meter with `fields` must define measure(self, value, weight).")
+        raise NotImplementedError(
+            f"{self._node.label}: a meter with `fields` must define measure(self, value, weight)."
+        )
 
     def summarize(self, stat: str, fields: Mapping[str, Any]) -> Any:
         """Give a stat from the merged fields, which are floats or CPU tensors, or None where it is undefined."""
-        raise NotImplementedError(f"{self._label}: a meter with `fields` must define summarize(self, stat, fields).")
+        raise NotImplementedError(
+            f"{self._node.label}: a meter with `fields` must define summarize(self, stat, fields)."
+        )
 
     @reinit__is_reduced
     def reset(self) -> None:
         """Forget all updates."""
-        self._tally.hold(self._tally.state.blank())
+        self._node.reset()
 
     @reinit__is_reduced
-    def update(self, value: Any, weight: Any = 1) -> None:
+    def update(self, value: Any, weight: Any = 1.0) -> None:
         """Add a value. ``None``, or a weight of 0, is no update. This never communicates or waits for a device."""
-        self._tally.record(value, weight)
+        self._accumulator.record(value, weight)
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None) -> Any:
         """Give the value over all ranks, so every rank must call this.
@@ -177,38 +189,32 @@ class Meter(Operand, MeterCore):
         Raises:
             NotComputableError: If no rank has data. ``sum`` and ``count`` are 0 then.
         """
-        return self._read(stat, sync, None)
+        return self._read(Occasion.COMPUTE, stat, sync)
 
     def local(self, stat: StatLike = None) -> Any:
-        """Give this rank's value, without communicating."""
-        return self._read(stat, False, None)
+        """Give this rank's value, without communicating. Any thread may call it."""
+        return self._read(Occasion.PEEK, stat, False)
 
-    def _read(self, stat: StatLike, sync: SyncLike | None, last: int | None) -> Any:
-        asked = None if stat is None else self._check_stat(stat)
-        views = self._lent
-        if views is None or sync is not None or last is not None or asked not in (None, *names_in(self._stat)):
-            views = self._views(_Request(self, asked, last, None if sync is None else check_sync(self._label, sync)))
-            raise_deferred(views)
-        return self._required(views, asked)
-
-    def _required(self, views: Views, stat: Stat | None) -> Any:
-        answer, asked = self._answer(views, stat), names_in(stat or self._stat)
-        if answer is None or (isinstance(answer, dict) and len(answer) < len(set(asked)) and self._is_empty(views)):
+    def _read(self, occasion: Occasion, stat: StatLike, sync: SyncLike | None, last: int | None = None) -> Any:
+        node = self._node
+        request = Request(
+            occasion,
+            None if stat is None else node.check_stat(stat),
+            None if last is None else check_whole(node.label, "last", last, least=1),
+            None if sync is None else check_sync(node.label, sync),
+        )
+        result = computing.compute(node, request, lambda: self._channel_for(request))
+        if result is None:
+            asked = " and ".join(names_in(request.stat or node.spec.stat))
             raise NotComputableError(
-                f"{self._label}: has no data for {' and '.join(asked)} yet. Call update(), or run its engine, first."
+                f"{node.label}: has no data for {asked} yet. Call update(), or run its engine, first."
             )
-        return answer
+        return result
 
-    def _views(self, request: _Request) -> Views:
-        self._collect()
-        queries = request.queries()
-        require_known_ranks(queries)
-        if not (self._communicates() if request.sync is None else request.sync) or not has_peers():
-            return read_locally(queries)
+    def _channel_for(self, request: Request) -> Channel:
         if len(self._channels) > _CHANNELS_KEPT:
             self._channels.clear()
-        channel = self._channels.setdefault(request[1:], Channel())
-        return read_merged(request, channel, Errand(self._label, "compute()", self._origin))[0]
+        return self._channels.setdefault((request.stat, request.last, request.sync), Channel())
 
     def attach(self, engine: Engine, name: str | None = None, usage: Usage = None, *, every: Every = 1) -> None:
         """Update on each of the engine's iterations, and publish in ``engine.state.metrics``.
@@ -220,73 +226,72 @@ class Meter(Operand, MeterCore):
             every: Publish on every N-th iteration, or with ``"auto"`` about four times a second. The first iteration
                 of a run, and the end of an epoch or a run, always publish.
         """
-        if overridden := [method for method in ("iteration_completed", "completed") if self._overrides(method)]:
-            raise TypeError(
-                f"{self._label}: overrides {overridden[0]}(), which attach() would never call, since all meters of an "
-                "engine share their handlers. Override update() or compute() instead."
-            )
-        attaching.attach(self, engine, self._default_name() if name is None else name, usage, every)
+        node = self._node
+        for method in ("iteration_completed", "completed"):
+            if node.face is not None and node.face.overrides(method):
+                raise TypeError(
+                    f"{node.label}: overrides {method}(), which attach() would never call, since all meters of an "
+                    "engine share their handlers. Override update() or compute() instead."
+                )
+        attaching.attach(node, engine, self._default_name() if name is None else name, usage, every)
 
     def detach(self, engine: Engine, usage: Usage = None) -> None:
         """Stop updating and publishing on this engine, under every name, or only under those with ``usage``."""
-        attaching.detach(self, engine, usage)
+        attaching.detach(self._node, engine, usage)
 
     def is_attached(self, engine: Engine, usage: Usage = None) -> bool:
         """Say whether this meter publishes on the engine, with any usage unless one is given."""
-        return attaching.is_attached(self, engine, usage)
+        return attaching.is_attached(self._node, engine, usage)
 
     def started(self, engine: Engine) -> None:
-        attaching.started_by_ignite(self, engine)
+        attaching.started_by_ignite(self._node, engine)
 
     def iteration_completed(self, engine: Engine) -> None:
-        attaching.updated_by_ignite(self, engine)
+        attaching.updated_by_ignite(self._node, engine)
 
     def completed(self, engine: Engine, name: str) -> None:
         engine.state.metrics.update(by_key(name, self.compute()))
 
+    def _transform_for_ignite(self, output: Any) -> Any:
+        """Apply the selectors for Ignite's ``MetricGroup``, which passes the result to ``update``."""
+        node = self._node
+        if any(selector.reads_batch for selector in selectors_of(node)):
+            raise TypeError(f"{node.label}: reads the batch, which a MetricGroup does not pass on. Use Meters instead.")
+        value, *weight = node.selected(Step(output))
+        return node.check(value, *weight) if weight else value
+
     def state_dict(self) -> "OrderedDict[str, Any]":
         """Give the state of all ranks, so every rank must call this, unless ``sync=False``."""
-        errand = Errand(self._label, "state_dict()", self._origin) if self._communicates() else None
-        return checkpoint.seal(self._settled_snapshot(), errand)
+        return checkpoint.save(self._node, gathers=self._node.communicates)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take in a state from any number of ranks. One that cannot be loaded whole changes nothing."""
-        self._stage_state(state_dict)()
-
-    def _stage_state(self, state_dict: object) -> checkpoint.Commit:
-        return checkpoint.stage(state_dict, self._label, self._stage_load, self._from_ignite)
-
-    def _settled_snapshot(self) -> checkpoint.Snapshot:
-        self._collect()
-        settle(query.tally for query in self._all_queries())
-        return self._snapshot()
+        checkpoint.stage_load(self._node, state_dict)()
 
     # Ignite's wrappers save their children through these two.
     def _state_dict_per_rank(self) -> "OrderedDict[str, Any]":
-        return checkpoint.seal(self._settled_snapshot(), None)
+        return checkpoint.save(self._node, gathers=False)
 
     def _load_state_dict_per_rank(self, state_dict: Mapping[str, Any]) -> None:
         self.load_state_dict(state_dict)
 
+    def _from_ignite(self, saved: Saved) -> checkpoint.Snapshot:
+        raise DamagedStateError("it was saved by one of Ignite's own metrics")
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_channels": {}}
+        flush_timelines(self._node)
+        return {**vars(self), "_result": None}
+
+    def __getitem__(self, index: Any) -> Any:
+        return Formula(operator.getitem, self, index)
 
     def __getattr__(self, attr: str) -> Any:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {attr!r}")
 
     def __str__(self) -> str:
-        stats = self._fmt_stats if self._fmt is not None else names_in(self._stat)
-        views = self._views(_Request(self, stats or None, None, False))
-        values = {stat: self._value(views, stat) for stat in stats}
-        if self._fmt is not None:
-            return formatting.fill(self._fmt, values)
-        is_rounded = self._settings.ndigits is not None
-        texts = {stat: formatting.show(value, is_rounded) for stat, value in values.items() if value is not None}
-        if isinstance(self._stat, str) or not texts:
-            return next(iter(texts.values()), formatting.NO_DATA)
-        return ", ".join(f"{stat}: {text}" for stat, text in texts.items())
+        return computing.render(self._node)
 
     def __repr__(self) -> str:
         # Without the value, so that a debugger or a log line never waits for a device.
-        selector = "" if self._selector is None else f"{self._selector!r}, "
-        return f"{type(self).__name__}({selector}stat={self._stat!r})"
+        selector = self._node.selector
+        return f"{type(self).__name__}({'' if selector is None else f'{selector!r}, '}stat={self._node.spec.stat!r})"

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from ignite.engine import Engine
 
-from ignite_meters.engine.schedule import Every, Usage
-from ignite_meters.engine.selectors import SelectorLike
-from ignite_meters.meters.checkpoint import Snapshot
+from ignite_meters.adapter.events import Usage
+from ignite_meters.loop.schedule import Every
 from ignite_meters.meters.formula import method_of_result
-from ignite_meters.meters.options import TimeOptions
+from ignite_meters.meters.nodes import node_of
 from ignite_meters.meters.throughput import Throughput
-from ignite_meters.stats.saved import Saved
+from ignite_meters.states.saved import Saved
+from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
+from ignite_meters.tree.options import TimeOptions
+from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -62,7 +64,7 @@ class Frequency(Throughput):
     ) -> None:
         """Attach as any meter. ``event_name`` is the event, perhaps filtered, at which to publish."""
         if event_name is not None and usage is not None:
-            raise ValueError(f"{self._label}: got both event_name={event_name!r} and usage={usage!r}. Pass one.")
+            raise ValueError(f"{self._node.label}: got both event_name={event_name!r} and usage={usage!r}. Pass one.")
         super().attach(engine, name, usage if event_name is None else event_name, every=every)
 
     def __getattr__(self, attr: str) -> Any:
@@ -70,4 +72,4 @@ class Frequency(Throughput):
 
     def _from_ignite(self, saved: Saved) -> Snapshot:
         saved.require(not saved.entries, "there are entries, and Ignite's Frequency saves none")
-        return Throughput(window=self._window, clock=self._timeline.clock, sync=False)._snapshot()
+        return take_snapshot(node_of(Throughput(window=self._window, clock=self._clock, sync=False)))

@@ -1,7 +1,7 @@
 """The weighted mean."""
 
 from ignite_meters.meters.base import Meter
-from ignite_meters.stats.totals import Totals
+from ignite_meters.states.totals import Totals
 
 
 class Mean(Meter):

@@ -1,11 +1,15 @@
 """Percentiles of a stream."""
 
-from ignite_meters.meters.options import PERCENTILES
-from ignite_meters.meters.unweighted import Unweighted
-from ignite_meters.stats.sketch import Sketch
+from typing import Any
+
+from ignite.metrics.metric import reinit__is_reduced
+
+from ignite_meters.meters.base import Meter
+from ignite_meters.states.sketch import Sketch
+from ignite_meters.tree.options import PERCENTILES
 
 
-class Quantiles(Unweighted):
+class Quantiles(Meter):
     """Percentiles of all values since the reset, within 1% and in bounded memory. Attached, it resets each epoch.
 
     It takes the arguments of ``Meter`` except ``weight``, and one number per update. Its stats are ``median`` and
@@ -20,6 +24,12 @@ class Quantiles(Unweighted):
     """
 
     stats = ("median", PERCENTILES, "mean", "min", "max", "std", "count")
+    _is_weighted = False
 
     def _new_state(self, label: str) -> Sketch:
         return Sketch()
+
+    @reinit__is_reduced
+    def update(self, value: Any) -> None:
+        """Add a value. ``None`` is no update. This never communicates or waits for a device."""
+        self._accumulator.record(value)

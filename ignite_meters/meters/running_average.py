@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -13,22 +12,34 @@ from ignite.engine import Engine
 from ignite.exceptions import NotComputableError
 from ignite.metrics.metric import Metric, reinit__is_reduced
 
-from ignite_meters.engine import internals
-from ignite_meters.engine.schedule import Every, Usage
-from ignite_meters.engine.selectors import Function, SelectorLike, Step
-from ignite_meters.engine.wiring import Progress, Wiring
+from ignite_meters.adapter.events import Usage
+from ignite_meters.adapter.ignite_internals import device_of
+from ignite_meters.loop.schedule import Every
+from ignite_meters.meters.average_node import AverageNode
 from ignite_meters.meters.base import Meter
-from ignite_meters.meters.checkpoint import Commit, Snapshot
-from ignite_meters.meters.core import MeterCore
-from ignite_meters.meters.formula import Formula, method_of_result
-from ignite_meters.meters.options import Options, Stat, StatLike, SyncLike
-from ignite_meters.ranks.reading import Views, raise_deferred
-from ignite_meters.stats.decay import Decay
-from ignite_meters.stats.saved import DamagedStateError, Saved
-from ignite_meters.stats.values import describe, widest_float
+from ignite_meters.meters.formula import method_of_result
+from ignite_meters.meters.nodes import node_of
+from ignite_meters.states.accumulator import settle
+from ignite_meters.states.decay import Decay
+from ignite_meters.states.saved import Saved
+from ignite_meters.states.values import describe, widest_float
+from ignite_meters.states.view import View
+from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
+from ignite_meters.tree.node import Face
+from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
+from ignite_meters.tree.reading import Occasion, lending
+from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def _check_alpha(label: str, alpha: object, debias: bool) -> float:
+    if not isinstance(alpha, Real):
+        raise TypeError(f"{label}: alpha must be a number such as 0.98, but got {describe(alpha)}.")
+    if not 0 < float(alpha) <= 1 or (debias and float(alpha) == 1):
+        raise ValueError(f"{label}: alpha must be above 0 and at most 1 (below 1 with debias), but got {alpha}.")
+    return float(alpha)
 
 
 class RunningAverage(Meter):
@@ -64,7 +75,7 @@ class RunningAverage(Meter):
     period = "run"
     src: Metric | None
     epoch_bound: bool | None
-    _initial: Decay
+    _node_class = AverageNode
 
     def __init__(
         self,
@@ -80,10 +91,7 @@ class RunningAverage(Meter):
         **options: Unpack[Options],
     ) -> None:
         name = type(self).__name__
-        if not isinstance(alpha, Real):
-            raise TypeError(f"{name}: alpha must be a number such as 0.98, but got {describe(alpha)}.")
-        if not 0 < float(alpha) <= 1 or (debias and float(alpha) == 1):
-            raise ValueError(f"{name}: alpha must be above 0 and at most 1 (below 1 with debias), but got {alpha}.")
+        self._settings = _check_alpha(name, alpha, debias), bool(debias)
         if src is not None and output_transform is not None:
             raise ValueError(f"{name}: output_transform should be None when src is given. Pass one of the two.")
         self.src = src if isinstance(src, Metric) else None
@@ -95,37 +103,39 @@ class RunningAverage(Meter):
                 stacklevel=2,
             )
         self.epoch_bound = epoch_bound
-        self._initial = Decay(float(alpha), bool(debias))
         selector = None if isinstance(src, Metric) else output_transform if src is None else src
         super().__init__(selector, weight=weight, **options)
-        self._device = torch.device(device or "cpu") if self.src is None else internals.device_of(self.src)
+        self._device = torch.device(device or "cpu") if self.src is None else device_of(self.src)
 
     @property
     def alpha(self) -> float:
         """How much of the old average is kept."""
-        return float(self._tally.state.alpha)
+        return float(self._accumulator.state.alpha)
 
     @alpha.setter
     def alpha(self, alpha: float) -> None:
-        self._tally.state.alpha = float(alpha)
+        alpha = _check_alpha(
+            self._node.label, alpha.item() if isinstance(alpha, torch.Tensor) else alpha, self._settings[1]
+        )
+        settle([self._accumulator])  # Values that wait on a device came under the old alpha.
+        self._accumulator.state.alpha = alpha
 
-    def _new_state(self, label: str) -> Decay:
-        return self._initial
-
-    def _description(self) -> str:
-        return f"RunningAverage with alpha={self._initial.alpha}{', debiased' if self._initial.debias else ''}"
+    def _new_node(self, spec: Spec, face: Face) -> AverageNode:
+        node = self._node_class(spec, face, Decay(*self._settings), self.src)
+        self._accumulator = node.accumulator
+        return node
 
     @reinit__is_reduced
     def reset(self) -> None:
         """Forget all updates, and reset the source metric."""
-        super().reset()
+        self._node.reset()
         if self.src is not None:
             self.src.reset()
 
     @reinit__is_reduced
-    def update(self, value: Any = None, weight: Any = 1) -> None:
+    def update(self, value: Any = None, weight: Any = 1.0) -> None:
         """Add a value. With a source metric, as in Ignite, add that metric's value instead and reset it."""
-        super().update(value if self.src is None else self._take(self.src), weight)
+        self._accumulator.record(value if self.src is None else self._take(self.src), weight)
 
     @staticmethod
     def _take(src: Metric) -> Any:
@@ -138,22 +148,14 @@ class RunningAverage(Meter):
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None) -> Any:
         """Give the average over all ranks. Unless it was just published, every rank must call this."""
-        published = self._tally.published
-        if published is None or sync is not None:
+        if not isinstance(self._result, View):
             return super().compute(stat, sync=sync)
-        views: Views = {self._tally: published}
-        raise_deferred(views)
-        return self._required(views, None if stat is None else self._check_stat(stat))
+        with lending({self._accumulator: self._result}):
+            return super().compute(stat, sync=sync)
 
-    def _required(self, views: Views, stat: Stat | None) -> Any:
-        answer = super()._required(views, stat)
-        return answer.to(self._device, widest_float(self._device)) if isinstance(answer, torch.Tensor) else answer
-
-    def _answer(self, views: Views, stat: Stat | None) -> Any:
-        answer = super()._answer(views, stat)
-        if isinstance(answer, float) and (stat or self._stat) == "mean" and views[self._tally].from_tensors:
-            return torch.tensor(answer, dtype=torch.float64, device="cpu")
-        return answer
+    def _read(self, occasion: Occasion, stat: StatLike, sync: SyncLike | None, last: int | None = None) -> Any:
+        result = super()._read(occasion, stat, sync, last)
+        return result.to(self._device, widest_float(self._device)) if isinstance(result, torch.Tensor) else result
 
     def attach(self, engine: Engine, name: str | None = None, usage: Usage = None, *, every: Every = 1) -> None:
         """Attach as any meter. ``epoch_bound``, if it was given, overrides ``usage``."""
@@ -170,65 +172,7 @@ class RunningAverage(Meter):
     def __getattr__(self, attr: str) -> Any:
         return method_of_result(self, attr)
 
-    # With a source metric
-
-    def _source_wirings(self) -> list[Wiring] | None:
-        src = self.src
-        if isinstance(src, MeterCore) or (isinstance(src, Formula) and src._is_ours):
-            return list({id(wiring.meter): wiring for wiring in src._wire()}.values())
-        return None
-
-    def _feeder(self) -> Callable[[Step], None] | None:
-        if self.src is None:
-            return super()._feeder()
-        select_weight = self._weight.bind(self._tally) if self._weight else lambda _: 1.0
-        return lambda step: self.update(None, 0 if (weight := select_weight(step)) is None else weight)
-
-    def _wire(self) -> Iterator[Wiring]:
-        (wiring,), src = super()._wire(), self.src
-        if src is None:
-            yield wiring
-            return
-        inner = self._source_wirings()
-        feeds = [lambda step: src.iteration_completed(step.engine)] if inner is None else [each.feed for each in inner]
-
-        def feed_source(step: Step) -> None:
-            for feed in filter(None, feeds):
-                feed(step)
-
-        # The source is fed on every iteration, whenever the average itself is updated.
-        selectors = [Function(feed_source), *(selector for each in inner or () for selector in each.selectors)]
-        marks = [mark for each in inner or () for mark in each.marks]
-        yield Wiring(self._initial, Progress(), "run", lambda: None, feed_source, selectors, marks, ignores_usage=True)
-        yield wiring._replace(consumes=src)
-
-    def _stage_update(self, step: Step) -> list[Commit]:
-        src = self.src
-        if src is None:
-            return super()._stage_update(step)
-        output = step.output if self._selector is None else self._selector.bind(self._tally)(step)
-        return [] if output is None else [lambda: src.update(output), lambda: self.update(None)]
-
-    def _pause(self, cause: int) -> Callable[[], None]:
-        return self.src._pause(cause) if isinstance(self.src, MeterCore) else super()._pause(cause)
-
-    def _notes(self) -> dict[str, Any]:
-        return {"source": None if self.src is None else copy.deepcopy(internals.local_state_of(self.src))}
-
-    def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        src, source = self.src, notes.take("source", Mapping, type(None))
-        if src is None or source is None or not same_ranks:
-            return lambda: None
-        before = copy.deepcopy(internals.local_state_of(src))
-        try:
-            internals.load_local_state(src, copy.deepcopy(source))
-        except (KeyError, TypeError, ValueError) as error:
-            raise DamagedStateError(f"its source metric refused its part ({error})") from None
-        finally:
-            internals.load_local_state(src, before)
-        return lambda: internals.load_local_state(src, copy.deepcopy(source))
-
     def _from_ignite(self, saved: Saved) -> Snapshot:
         stand_in = RunningAverage(sync=False)
         stand_in.update(saved.take("_value", int, float, torch.Tensor, type(None)))
-        return {**stand_in._settled_snapshot(), "notes": {"source": saved.take("src", Mapping, type(None))}}
+        return {**take_snapshot(node_of(stand_in)), "notes": {"source": saved.take("src", Mapping, type(None))}}

@@ -1,10 +1,14 @@
 """The sum."""
 
-from ignite_meters.meters.unweighted import Unweighted
-from ignite_meters.stats.totals import Totals
+from typing import Any
+
+from ignite.metrics.metric import reinit__is_reduced
+
+from ignite_meters.meters.base import Meter
+from ignite_meters.states.totals import Totals
 
 
-class Sum(Unweighted):
+class Sum(Meter):
     """The sum of all values since the reset, over all ranks. Attached, it resets each epoch.
 
     It takes the arguments of ``Meter`` except ``weight``. Its stats are ``sum`` and ``count``.
@@ -18,6 +22,12 @@ class Sum(Unweighted):
     """
 
     stats = ("sum", "count")
+    _is_weighted = False
 
     def _new_state(self, label: str) -> Totals:
         return Totals()
+
+    @reinit__is_reduced
+    def update(self, value: Any) -> None:
+        """Add a value. ``None`` is no update. This never communicates or waits for a device."""
+        self._accumulator.record(value)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ignite_meters.engine.selectors import SelectorLike
-from ignite_meters.meters.options import PERCENTILES, Options, check_whole
-from ignite_meters.meters.windowed import Windowed
-from ignite_meters.stats.limits import MAX_WINDOW
-from ignite_meters.stats.recent import Recent
+from ignite_meters.meters.base import Meter
+from ignite_meters.states.limits import MAX_WINDOW
+from ignite_meters.states.recent import Recent
+from ignite_meters.tree.options import PERCENTILES, Options, StatLike, SyncLike, check_whole
+from ignite_meters.tree.reading import Occasion
+from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Window(Windowed):
+class Window(Meter):
     """Exact stats of every rank's last ``size`` values, pooled. Attached, it resets each run.
 
     Its stats are ``median``, ``mean`` (weighted), ``unweighted_mean``, ``min``, ``max``, ``sum``, ``std``, ``count``,
@@ -63,5 +64,16 @@ class Window(Windowed):
     def _new_state(self, label: str) -> Recent:
         return Recent(self._size)
 
-    def _description(self) -> str:
-        return f"Window of size {self._size}"
+    def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None, last: int | None = None) -> Any:
+        """Give the value over all ranks, so every rank must call this.
+
+        Args:
+            stat: Overrides the meter's own.
+            sync: Overrides the meter's own.
+            last: Look only at this many of each rank's newest values.
+        """
+        return self._read(Occasion.COMPUTE, stat, sync, last)
+
+    def local(self, stat: StatLike = None, *, last: int | None = None) -> Any:
+        """Give this rank's value, without communicating. Any thread may call it."""
+        return self._read(Occasion.PEEK, stat, False, last)

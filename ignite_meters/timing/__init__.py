@@ -1,1 +1,1 @@
-"""Clocks: time that can be paused, and stamps on the host or a CUDA stream."""
+"""A run's timeline, on the host's clock or a device's, and the timers through which meters read it."""

@@ -1,47 +1,103 @@
-"""A clock that stands still on request."""
+"""The instants of a run in their order, and its time by section."""
 
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
-Clock = Callable[[], float]
+import torch
+
+from ignite_meters.timing import sections
+from ignite_meters.timing.cuda_clock import CudaClock
+
+Clock: TypeAlias = Callable[[], float]
+
+_MOST_PENDING = 512
 
 
 class Timeline:
-    """Active time: a clock's time, less the pauses and the time between runs."""
+    """A queue of marks. Each is a stamp, the section that is open from then on, and something to do with its time.
 
-    __slots__ = ("_depth", "_left_out", "_paused_at", "clock", "idle_since", "pauses")
+    Marking only takes the stamp. The rest waits for ``flush``, for two reasons. A device tells an instant's time only
+    once it gets there. And a real step flushes the processor's caches, so that work costs far less in a batch than
+    between two steps.
 
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self.pauses = self._depth = 0
-        self._left_out = self._paused_at = 0.0
-        # Idle time is only taken out on waking, so a meter that is used by hand between runs still measures.
-        self.idle_since: float | None = None
+    Attributes:
+        open_section: The section that the host is in.
+        now: The time of the mark that is being handled, or else of the latest one that was.
+        section: The section that was open at ``now``.
+        totals: The seconds that each section has taken up to ``now``.
+        lock: Held while marks are handled, since any thread that reads a meter flushes.
+    """
 
-    @property
-    def is_paused(self) -> bool:
-        return self._depth > 0
+    def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
+        self.clock, self.device = clock, device
+        self.open_section = self.section = sections.OUTSIDE
+        self.now = 0.0
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self._set_up()
 
-    def now(self) -> float:
-        return (self._paused_at if self._depth else self.clock()) - self._left_out
+    def _set_up(self) -> None:
+        self.lock = threading.RLock()
+        self._cuda = None if self.device is None else CudaClock(self.device)
+        self._stamp: Callable[[], Any] = self.clock if self._cuda is None else self._cuda.stamp
+        self._pending: deque[tuple[Any, str, Callable[[Any], object] | None, Any]] = deque()
+        self._is_flushing = False
 
-    def last_active(self) -> float:
-        return self.now() if self.idle_since is None else self.idle_since
+    def __getstate__(self) -> dict[str, Any]:
+        self.flush()
+        return {name: vars(self)[name] for name in ("clock", "device", "open_section", "section", "now", "totals")}
 
-    def pause(self) -> None:
-        if not self._depth:
-            self._paused_at = self.clock()
-        self._depth += 1
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._set_up()
 
-    def resume(self) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._left_out += self.clock() - self._paused_at
-            self.pauses += 1
+    def enter(self, section: str) -> None:
+        """End the open section, with all that is nested in it, and begin another."""
+        self.open_section = section
+        self._pending.append((self._stamp(), section, None, None))
 
-    def sleep(self) -> None:
-        self.idle_since = self.last_active()
+    def begin(self, nested: str) -> None:
+        """Begin a section such as ``"step/forward"``, if the one that it belongs in is open."""
+        if self.open_section == nested.rpartition("/")[0]:
+            self.enter(nested)
 
-    def wake(self) -> None:
-        if self.idle_since is not None:
-            self._left_out += self.now() - self.idle_since
-            self.idle_since = None
+    def end(self, nested: str) -> None:
+        if self.open_section == nested:
+            self.enter(nested.rpartition("/")[0])
+
+    def mark(self, action: Callable[[Any], object] | None, argument: Any = None, section: str | None = None) -> None:
+        """Have ``action(argument)`` called with ``now`` at this instant, and perhaps enter a section too."""
+        if section is not None:
+            self.open_section = section
+        pending = self._pending
+        pending.append((self._stamp(), self.open_section, action, argument))
+        if len(pending) > _MOST_PENDING:
+            self.flush(wait=False)
+
+    def flush(self, wait: bool = True) -> None:
+        """Handle the marks that the device has reached or, with ``wait``, all of them."""
+        pending, cuda, totals = self._pending, self._cuda, self.totals
+        with self.lock:
+            if self._is_flushing:  # An action has read a meter, and later marks must not overtake it.
+                return
+            try:
+                self._is_flushing = True
+                if cuda is not None and wait:
+                    cuda.wait_for([mark[0] for mark in pending.copy()])
+                while pending and (cuda is None or pending[0][0].query()):
+                    stamp, section, action, argument = pending.popleft()
+                    now = stamp if cuda is None else self.now + cuda.advance_to(stamp)
+                    totals[self.section] += now - self.now
+                    self.now, self.section = now, section
+                    if action is not None:
+                        action(argument)
+            finally:
+                self._is_flushing = False
+
+    def present(self) -> float:
+        """Handle all marks, and give the time as it is now. On a device this waits."""
+        if self._cuda is not None and self._cuda.has_stamped:
+            self.mark(None)
+        self.flush()
+        return self.clock() if self._cuda is None else self.now

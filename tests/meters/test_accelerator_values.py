@@ -27,7 +27,7 @@ def _count_copies_from_zero(monkeypatch):
 
 @pytest.fixture
 def short_backlog(monkeypatch):
-    monkeypatch.setattr("ignite_meters.stats.backlog.MAX_PENDING", 4)
+    monkeypatch.setattr("ignite_meters.states.backlog.MAX_PENDING", 4)
 
 
 def on_device(steps):

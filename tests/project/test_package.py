@@ -7,7 +7,7 @@ from tests.project.programs import ROOT, run
 
 PUBLIC_NAMES = {
     *("Meter", "Meters", "Mean", "Sum", "RunningAverage", "Window", "Quantiles"),
-    *("Throughput", "Frequency", "Stopwatch", "batch_size", "from_batch"),
+    *("Throughput", "Frequency", "Stopwatch", "TimeMeter", "batch_size", "from_batch"),
     *("monitor", "Monitor", "Report", "StepTime", "ETA", "Stragglers", "MFU", "Memory", "count_flops"),
 }
 OPTIONAL = {"IPython", "matplotlib", "monai", "tensorboard", "torcheval", "torchmetrics", "transformers"}

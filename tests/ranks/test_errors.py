@@ -10,7 +10,7 @@ from ignite.engine import Events
 from ignite.handlers import Checkpoint, DiskSaver
 
 from ignite_meters import Mean, Meters, RunningAverage, Sum, Window
-from ignite_meters.ranks import roll_call
+from ignite_meters.distributed import roll_call
 from tests.ranks.jobs import echo_engine
 from tests.support.ranks import run_failing_ranks, run_ranks
 

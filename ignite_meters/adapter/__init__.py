@@ -1,0 +1,1 @@
+"""Ignite's events and usages in, ``state.metrics`` out."""

@@ -1,0 +1,194 @@
+"""Lets an engine drive a loop."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from ignite_meters.adapter import ignite_internals as internals
+from ignite_meters.adapter.events import event_of
+from ignite_meters.adapter.handlers import Handlers, Order, Place
+from ignite_meters.loop.loop import Loop, Stage
+from ignite_meters.loop.plan import Action, Plan
+from ignite_meters.timing import sections
+from ignite_meters.timing.position import Position
+from ignite_meters.tree.selectors import Step
+from ignite_meters.tree.triggers import Moment, Trigger
+
+_NOTHING: Any = object()
+
+# Where each section of a step begins. The engine also starts its loader right after the last three events for data.
+_SECTIONS = {
+    Place(Events.ITERATION_STARTED, Order.LAST): sections.STEP,
+    Place(Events.GET_BATCH_STARTED, Order.LAST): sections.DATA,
+    Place(Events.EPOCH_STARTED, Order.LAST): sections.DATA,
+    Place(Events.DATALOADER_STOP_ITERATION, Order.LAST): sections.DATA,
+    Place(Events.TERMINATE_SINGLE_EPOCH, Order.LAST): sections.DATA,
+    Place(Events.GET_BATCH_STARTED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
+    Place(Events.DATALOADER_STOP_ITERATION, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
+    Place(Events.GET_BATCH_COMPLETED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
+    Place(Events.ITERATION_STARTED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
+}
+
+
+class EngineAdapter:
+    """All meters of one engine share it. It holds the engine only weakly, so that it can be freed at once."""
+
+    def __init__(self, engine: Engine, check_run: Callable[[Engine], None]) -> None:
+        self._engine: Callable[[], Any] = weakref.ref(engine)
+        self._check_run = check_run
+        self._handlers = Handlers()
+        # A run that is under way can no longer be watched, so its events must stand in.
+        self._is_unwatched = internals.is_running(engine)
+        self._fed_iteration = -1
+        self._batch = self._collated = _NOTHING
+        self.loop = Loop(self, _stage_of(engine))
+        internals.watch_runs(engine, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_engine": self._engine(), "_batch": None, "_collated": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _engine=weakref.ref(state["_engine"]), _batch=_NOTHING, _collated=_NOTHING)
+
+    def release(self) -> None:
+        self._handlers.assign(self._engine(), {})
+        internals.unwatch_runs(self._engine(), self)
+
+    # What the loop asks
+
+    @property
+    def is_running(self) -> bool:
+        engine = self._engine()
+        return engine is not None and internals.is_running(engine)
+
+    def position(self, epoch_start: int, in_epoch: bool) -> Position:
+        state = self._engine().state
+        max_iters = getattr(state, "max_iters", None)
+        return Position(
+            state.epoch, state.iteration, state.epoch_length, state.max_epochs, max_iters, epoch_start, in_epoch
+        )
+
+    def first_epoch_start(self) -> int:
+        engine = self._engine()
+        return int(engine.state.iteration - internals.done_before_first_epoch(engine))
+
+    def step(self) -> Step:
+        engine, batch, collated = self._engine(), self._batch, self._collated
+        self._batch = self._collated = _NOTHING
+        state = engine.state
+        step = Step(state.output, state.batch if batch is _NOTHING else batch, engine)
+        if collated is not _NOTHING and isinstance(state.output, list):
+            step.keyed = collated
+        return step
+
+    def metrics(self) -> dict[str, Any]:
+        return self._engine().state.metrics  # type: ignore[no-any-return]
+
+    def passes(self, trigger: Trigger) -> bool:
+        return trigger.filter is None or trigger.filter(self._engine())
+
+    def make_room(self, plan: Plan) -> None:
+        if (engine := self._engine()) is not None:  # A collection may outlive its engine.
+            self._handlers.reserve(engine, self._actions(plan))
+
+    def follow(self, plan: Plan | None) -> None:
+        if plan is None:
+            self._handlers.hold_until(self.loop.plan)
+        else:
+            self._handlers.assign(self._engine(), self._actions(plan) if self.loop.attachments else {})
+
+    def _actions(self, plan: Plan) -> dict[Place, list[Action]]:
+        loop, engine = self.loop, self._engine()
+        actions: defaultdict[Place, list[Action]] = defaultdict(list)
+        actions[Place(Events.STARTED, Order.FIRST)].append(self._start_run)
+        actions[Place(Events.EPOCH_STARTED, Order.FIRST)].append(self._start_epoch)
+        if plan.step_ended.is_heard:
+            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(loop.end_step)
+        actions[Place(Events.ITERATION_COMPLETED, Order.BEFORE_READERS)].append(self._after_step)
+        for order, by_moment in ((Order.FIRST, plan.before_handlers), (Order.BEFORE_READERS, plan.before_readers)):
+            for moment, planned in by_moment.items():
+                actions[Place(event_of(moment), order)] += planned
+        for moment in plan.report_moments - {Moment.STEP_END, Moment.EPOCH_END, Moment.RUN_END}:
+            actions[Place(event_of(moment), Order.BEFORE_READERS)].append(partial(self._report_at, moment))
+        for timeline in plan.section_timelines:
+            for place, section in _SECTIONS.items():
+                actions[place].append(partial(timeline.enter, section))
+        if plan.reads_batch:
+            actions[Place(Events.ITERATION_STARTED, Order.FIRST)].append(self._keep_batch)
+        # MONAI's engines split the output into per-sample dicts in their handlers of this event.
+        if (model_completed := internals.event_named(engine, "MODEL_COMPLETED")) is not None:
+            actions[Place(model_completed, Order.FIRST)].append(self._keep_collated)
+        if self._is_unwatched:
+            actions[Place(Events.INTERRUPT, Order.FIRST)].append(loop.suspend)
+        actions[Place(Events.EPOCH_COMPLETED, Order.FIRST)].append(loop.end_epoch)
+        if plan.reports_late:
+            actions[Place(Events.EPOCH_COMPLETED, Order.LAST)].append(loop.report_late)
+        # COMPLETED may be skipped after TERMINATE, so the run ends at whichever comes first.
+        end_run = partial(self._end_run, actions.pop(Place(Events.COMPLETED, Order.FIRST), []))
+        for event in (Events.TERMINATE, Events.COMPLETED):
+            actions[Place(event, Order.FIRST)].append(end_run)
+        return actions
+
+    # What the engine does
+
+    def run_entered(self, engine: Engine) -> None:
+        self._is_unwatched = False
+        self.loop.enter(is_resuming=internals.is_interrupted(engine))
+
+    def run_left(self, engine: Engine, failed: bool) -> None:
+        if internals.is_interrupted(engine):
+            self.loop.suspend()
+        else:
+            self._batch = self._collated = _NOTHING
+            self.loop.leave(failed)
+
+    def _start_run(self) -> None:
+        self._check_run(self._engine())
+        self._fed_iteration = -1
+        self.loop.start_run()
+
+    def _start_epoch(self) -> None:
+        self.loop.start_epoch()
+        self.loop.plan()
+        self._handlers.refresh(self._engine())
+
+    def _keep_batch(self) -> None:
+        self._batch = self._engine().state.batch
+
+    def _keep_collated(self) -> None:
+        self._collated = self._engine().state.output
+
+    def feed(self) -> int:
+        """Update all meters, unless that has been done for this iteration, and give the iteration."""
+        iteration: int = self._engine().state.iteration
+        if self._fed_iteration != iteration:
+            self._fed_iteration = iteration
+            self.loop.feed(self.step())
+        return iteration
+
+    def _after_step(self) -> None:
+        self.loop.reporter.after_step(self.feed())
+
+    def _report_at(self, moment: object) -> None:
+        self.loop.plan()
+        self.loop.reporter.report_at(moment)
+
+    def _end_run(self, actions: list[Action]) -> None:
+        if self.loop.stage is Stage.NO_RUN:
+            return
+        for action in actions:
+            action()
+        self.loop.end_run()
+        if self._is_unwatched:
+            self.loop.leave(failed=False)
+
+
+def _stage_of(engine: Engine) -> Stage:
+    if not (internals.is_running(engine) or internals.is_interrupted(engine)):
+        return Stage.NO_RUN
+    is_between = not engine.state.epoch or engine.last_event_name in (Events.STARTED, Events.EPOCH_COMPLETED)
+    return Stage.BETWEEN_EPOCHS if is_between else Stage.IN_EPOCH

@@ -1,0 +1,103 @@
+"""Puts one handler in each place where it is needed. Ignite itself can only append handlers."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Any, NamedTuple
+
+from ignite.engine import Engine
+from ignite.handlers import Checkpoint
+from ignite.handlers.base_logger import BaseLogger
+
+from ignite_meters.adapter.ignite_internals import Entry, handlers_of, set_handlers
+from ignite_meters.loop.plan import Action
+
+
+class Order(Enum):
+    """Where among an event's handlers."""
+
+    FIRST = auto()
+    BEFORE_OTHERS = auto()
+    """First, but only in an event that has other handlers when the epoch starts."""
+    BEFORE_READERS = auto()
+    """Where the first meter was attached, or before the first logger or checkpoint."""
+    LAST = auto()
+
+
+class Place(NamedTuple):
+    event: Any
+    order: Order
+
+
+class _Slot:
+    """A handler whose actions can change while it keeps its place."""
+
+    def __init__(self) -> None:
+        self.actions: Sequence[Action] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Slot, ()  # The actions belong to the original engine's meters.
+
+    def fire(self, *_: object, **__: object) -> None:
+        for action in self.actions:
+            action()
+
+
+def _is_ours(entry: Entry) -> bool:
+    return isinstance(getattr(entry[0], "__self__", None), _Slot)
+
+
+def _reads_metrics(entry: Entry) -> bool:
+    handler, arguments, _ = entry
+    return any(isinstance(part, Checkpoint | BaseLogger) for part in (inspect.unwrap(handler), *arguments))
+
+
+class Handlers:
+    """The slots of one engine. Each change makes a new list of handlers, since the engine may be in the old one."""
+
+    def __init__(self) -> None:
+        self._slots: dict[Place, _Slot] = {}
+        self._wanted: Mapping[Place, Sequence[Action]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_wanted": {}}
+
+    def reserve(self, engine: Engine, places: Iterable[Place]) -> None:
+        for place in places:
+            entries = handlers_of(engine, place.event)
+            if place in self._slots or (place.order is Order.BEFORE_OTHERS and all(map(_is_ours, entries))):
+                continue
+            index = 0 if place.order in (Order.FIRST, Order.BEFORE_OTHERS) else len(entries)
+            if place.order is Order.BEFORE_READERS:
+                index = next((at for at, entry in enumerate(entries) if _reads_metrics(entry)), index)
+            slot = self._slots[place] = _Slot()
+            set_handlers(engine, place.event, [*entries[:index], (slot.fire, (), {}), *entries[index:]])
+
+    def assign(self, engine: Engine, actions: Mapping[Place, Sequence[Action]]) -> None:
+        """Make these the only actions."""
+        for place in self._slots.keys() - actions.keys():
+            slot = self._slots.pop(place)
+            slot.actions = ()
+            engine.remove_event_handler(slot.fire, place.event)
+        self._wanted = actions
+        self.refresh(engine)
+
+    def refresh(self, engine: Engine) -> None:
+        """Take account of the handlers that were added since."""
+        self.reserve(engine, self._wanted)
+        for place, slot in self._slots.items():
+            slot.actions = self._wanted[place]
+            entries = handlers_of(engine, place.event)
+            if place.order is Order.LAST and entries[-1][0] != slot.fire:
+                set_handlers(engine, place.event, sorted(entries, key=lambda entry: entry[0] == slot.fire))
+
+    def hold_until(self, assign: Callable[[], object]) -> None:
+        """Have the next slot that fires call ``assign`` first, which must give all slots their actions."""
+
+        def assign_and_fire(slot: _Slot) -> None:
+            assign()
+            slot.fire()
+
+        for slot in self._slots.values():
+            slot.actions = (partial(assign_and_fire, slot),)

@@ -1,0 +1,136 @@
+"""Where each meter's numbers stand in the one float64 row that the ranks add up."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ignite_meters.states.state import Pool, Share, Slot
+from ignite_meters.states.values import Array, shape_of
+
+_EXACT_SLOT = 16
+
+
+class Address(NamedTuple):
+    """Names one meter in a message."""
+
+    path: tuple[str, ...]
+    description: str
+
+    def __str__(self) -> str:
+        name = "/".join(filter(None, self.path))
+        return f"{name!r}, a {self.description}" if name else self.description
+
+
+class Outline(NamedTuple):
+    """The room that one share needs."""
+
+    shapes: dict[str, tuple[int, ...]]
+    slot: int
+
+    @classmethod
+    def of(cls, share: Share) -> "Outline":
+        return cls({name: shape_of(total) for name, total in share.totals.items()}, len(share.slot))
+
+
+Outlines: TypeAlias = dict[Address, Outline]
+
+
+class _Place(NamedTuple):
+    scalars: dict[str, int]
+    arrays: dict[str, tuple[int, int, tuple[int, ...]]]
+    slots: int
+    width: int
+    """Of one rank's slot: its length, then its numbers."""
+
+
+class Layout:
+    """Totals take the same room on any number of ranks. Each rank writes its slot in a place that others leave zero.
+
+    All scalars come first, so that they cross between Python and NumPy in one piece.
+    """
+
+    def __init__(self, outlines: Outlines, world_size: int) -> None:
+        self.outlines, self._world_size = outlines, world_size
+        self._places: dict[Address, _Place] = {}
+        self._scalars = self.size = sum(not shape for each in outlines.values() for shape in each.shapes.values())
+        indices = itertools.count()
+        for key, outline in sorted(outlines.items()):
+            scalars, arrays = {}, {}
+            for name, shape in sorted(outline.shapes.items()):
+                if shape:
+                    arrays[name] = (self.size, self.size + math.prod(shape), shape)
+                    self.size += math.prod(shape)
+                else:
+                    scalars[name] = next(indices)
+            width = outline.slot + 1 if outline.slot else 0
+            self._places[key] = _Place(scalars, arrays, self.size, width)
+            self.size += width * world_size
+
+    def pack(self, shares: Mapping[Address, Share], rank: int) -> Array | None:
+        """Give this rank's row, or None if the shares need another layout."""
+        if len(shares) != len(self._places):
+            return None
+        row, numbers = np.zeros(self.size), [0.0] * self._scalars
+        try:
+            for key, (totals, slot) in shares.items():
+                scalars, arrays, slots, width = self._places[key]
+                for name, total in totals.items():
+                    if isinstance(total, float):
+                        numbers[scalars[name]] = total
+                    elif arrays[name][2] == total.shape:
+                        row[arrays[name][0] : arrays[name][1]] = total.ravel()
+                    else:
+                        return None
+                if length := len(slot):
+                    if length >= width:
+                        return None
+                    start = slots + rank * width
+                    row[start] = length
+                    row[start + 1 : start + 1 + length] = slot
+        except KeyError:
+            return None
+        row[: self._scalars] = numbers
+        return row
+
+    def unpacker(self, row: Array) -> Callable[[Address, int], Pool]:
+        """Give a function from a key, and the number of ranks that it merges, to its part of the summed row."""
+        numbers = row[: self._scalars].tolist()
+
+        def unpack(key: Address, workers: int) -> Pool:
+            scalars, arrays, start, width = self._places[key]
+            totals: dict[str, Any] = {name: numbers[index] for name, index in scalars.items()}
+            for name, (first, end, shape) in arrays.items():
+                totals[name] = row[first:end].reshape(shape).copy()
+            slots: dict[int, Slot] = {}
+            if width:
+                region = row[start : start + width * self._world_size].reshape(-1, width)
+                rows: Any = region.tolist() if width <= _EXACT_SLOT + 1 else region
+                slots = {rank: own[1 : 1 + int(own[0])] for rank, own in enumerate(rows) if own[0]}
+            return Pool(totals, slots, workers)
+
+        return unpack
+
+
+def unite(by_rank: Sequence[Outlines], before: Outlines, label: str) -> Outlines:
+    """Find room for every rank's shares. What ``before`` had is kept, or each reset would mean agreeing again."""
+    united = {}
+    for key in by_rank[0]:
+        shapes: dict[str, tuple[int, ...]] = {}
+        first_with: dict[str, int] = {}
+        for rank, outlines in enumerate(by_rank):
+            for name, shape in outlines[key].shapes.items():
+                first_with.setdefault(name, rank)
+                if shapes.setdefault(name, shape) != shape:
+                    raise RuntimeError(
+                        f"{label}: the values of {key} have shape {shapes[name]} on rank {first_with[name]} but shape "
+                        f"{shape} on rank {rank}. Give them one shape on all ranks, or pass sync=False."
+                    )
+        kept = before.get(key, Outline({}, 0))
+        slot = max(outlines[key].slot for outlines in by_rank)
+        if slot > _EXACT_SLOT:
+            slot = 1 << (slot - 1).bit_length()  # A filling window asks for more room only a few times.
+        united[key] = Outline({**kept.shapes, **shapes}, max(slot, kept.slot))
+    return united

@@ -1,0 +1,164 @@
+"""Decides when attachments publish, and whether the ranks must meet for it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ignite_meters.distributed.reading import Views
+from ignite_meters.distributed.world import has_peers
+from ignite_meters.loop.cadence import Cadence
+from ignite_meters.loop.peers import Peers, Status
+from ignite_meters.loop.publishing import Publisher, ReportGroup, publish
+from ignite_meters.loop.schedule import Attachment
+from ignite_meters.loop.trainer import Trainer
+from ignite_meters.timing.lap_timer import LapTimer
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.timeline import Clock
+from ignite_meters.tree.node import timers_of, walk
+from ignite_meters.tree.triggers import Moment
+
+_CPU_CLOCKS = (time.process_time, time.thread_time)
+
+
+class Reporter:
+    """The reports of one loop."""
+
+    def __init__(self, trainer: Trainer, position: Callable[[], Position], clear_epoch: Callable[[], None]) -> None:
+        self._trainer, self._position, self._clear_epoch = trainer, position, clear_epoch
+        self._cadence = Cadence()
+        self._registered: Peers | None = None
+        self._is_first = True
+        self.follow([])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_live": None, "_closing": None, "_late": None, "_custom": None}  # A run plans anew.
+
+    def register(self) -> None:
+        """Take this loop's place among those that communicate, by which other ranks recognise it."""
+        if self._registered is None:
+            self._registered = Peers(self._clear_epoch)
+
+    def follow(self, attachments: Sequence[Attachment]) -> None:
+        named = [each for each in attachments if each.name is not None]
+        by_moment: defaultdict[Hashable, list[Attachment]] = defaultdict(list)
+        for each in named:
+            moment = each.schedule.publish.moment
+            by_moment[Moment.EPOCH_END if moment is Moment.RUN_END else moment].append(each)
+        live, late = by_moment.pop(Moment.STEP_END, []), [each for each in named if _is_timed_by_user(each)]
+        self._live = ReportGroup("a report", live)
+        self._closing = ReportGroup("an epoch's last report", by_moment.pop(Moment.EPOCH_END, []))
+        self._late = ReportGroup("a report after an epoch's handlers", late)
+        self._custom = {
+            moment: ReportGroup(f"a report at {members[0].schedule.publish.name}", members)
+            for moment, members in by_moment.items()
+        }
+
+        synced = [each for each in named if each.node.communicates]
+        if synced:
+            self.register()
+        self._peers = self._registered if synced and has_peers() else None
+        if self._peers is not None:
+            self._peers.follow(synced)
+
+        paced = [each for each in live if each.schedule.every == "auto"]
+        self._is_paced = bool(paced)
+        self._shares_pace = self._peers is not None and any(each.node.communicates for each in paced)
+        step_cost = sum(node.step_cost for node in {node for each in attachments for node in walk(each.node)})
+        self._cadence.configure(_wall_clock(paced), step_cost)
+
+    def begin_run(self) -> None:
+        self._is_first = True
+        self._cadence.begin_run()
+        if self._peers is not None:
+            self._peers.greet()
+
+    def begin_epoch(self) -> None:
+        self._cadence.begin_interval()
+
+    def after_step(self, iteration: int) -> None:
+        """Publish the live attachments that are due."""
+        first, self._is_first = self._is_first, False
+        auto = self._is_paced and (self._cadence.step(self._shares_pace) or first)
+        due = []
+        for publisher in self._live.publishers:
+            every, trigger = publisher.every, publisher.trigger
+            is_due = auto if every == "auto" else iteration % every == 0 or (first and trigger.filter is None)
+            if is_due and (trigger.filter is None or self._trainer.passes(trigger)):
+                due.append(publisher)
+        if not due:
+            return
+        if auto:
+            self._live.reader.wait_for_devices()  # Their queued work is no cost of the report.
+            self._cadence.begin_report()
+        if self._peers is not None and any(publisher.communicates for publisher in due):
+            agrees = auto and self._shares_pace
+            pace = self._cadence.measurements() if agrees else ()
+            outcome = self._peers.exchange_live(self._live, Status.RUNNING, pace)
+            self._publish(self._live, due, outcome.views)
+            if agrees:
+                self._cadence.agree(outcome.signals.slots.values())
+        else:
+            self._publish(self._live, due, None)
+        if auto:
+            self._cadence.end_report()
+
+    def report_at(self, moment: Hashable) -> None:
+        """Publish what is due at an event of the user's choice."""
+        group = self._custom[moment]
+        if due := self._passing(group, moment):
+            self._report(group, due)
+
+    def report_late(self) -> None:
+        self._report(self._late, self._late.publishers)
+
+    def close_epoch(self) -> None:
+        self._report_live(Status.EPOCH_OVER)
+        self._report(self._closing, self._passing(self._closing, Moment.EPOCH_END))
+
+    def close_run(self, in_epoch: bool) -> None:
+        status = Status.RUN_OVER if in_epoch else Status.LEFT_BEHIND
+        while True:
+            others_may_go_on = self._report_live(status)
+            self._report(self._closing, self._closing.publishers)
+            if not others_may_go_on:
+                return
+            self.report_late()
+            status = Status.LEFT_BEHIND
+
+    def _passing(self, group: ReportGroup, moment: Hashable) -> list[Publisher]:
+        at_moment = [publisher for publisher in group.publishers if publisher.trigger.moment == moment]
+        return [publisher for publisher in at_moment if self._trainer.passes(publisher.trigger)]
+
+    def _report_live(self, status: Status) -> bool:
+        """Publish once all ranks have ended the epoch, and say whether some may begin another."""
+        group = self._live
+        outcome = None if self._peers is None else self._peers.exchange_live(group, status)
+        self._publish(group, group.publishers, outcome and outcome.views)
+        return outcome is not None and outcome.ranks_that_are(Status.EPOCH_OVER) > 0
+
+    def _report(self, group: ReportGroup, due: Sequence[Publisher]) -> None:
+        peers = self._peers if group.communicates else None
+        self._publish(group, due, None if peers is None else peers.exchange(group).views)
+
+    def _publish(self, group: ReportGroup, due: Sequence[Publisher], merged: Views | None) -> None:
+        metrics = self._trainer.metrics()
+        for publisher in due:
+            if merged is None:
+                publish(publisher.outlets, publisher.reader.local_views(), metrics)
+            else:
+                publish(group.merged_outlets(publisher), merged, metrics)
+            for node, sink in publisher.sinks:
+                if node.latest is not None:
+                    sink.write(self._position(), node.latest.values)
+
+
+def _is_timed_by_user(attachment: Attachment) -> bool:
+    return any(node.is_timed_by_user for node in walk(attachment.node))
+
+
+def _wall_clock(paced: Sequence[Attachment]) -> Clock:
+    """Take the clock of a meter that times the whole run. That of a stopwatch, or of the processor, may stand still."""
+    timers = timers_of(*(node for each in paced for node in walk(each.node)))
+    clocks = (timer.timeline.clock for timer in timers if not isinstance(timer, LapTimer))
+    return next((clock for clock in clocks if clock not in _CPU_CLOCKS), time.perf_counter)

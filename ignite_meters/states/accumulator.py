@@ -1,0 +1,231 @@
+"""Screens a meter's input and keeps its state."""
+
+import math
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from ignite_meters.states.backlog import Backlog, Fetched
+from ignite_meters.states.saved import DamagedStateError, Saved
+from ignite_meters.states.state import Pool, S, Share
+from ignite_meters.states.values import Input, Value, convert, is_finite, plain_float, shape_of
+from ignite_meters.states.view import View
+
+_Tensor = torch.Tensor
+# Any thread that reads brings the backlogs to the host, perhaps while the training thread adds to one.
+_backlogs_lock = threading.RLock()
+
+
+class Owner(Protocol):
+    """Whose input this is. It is asked each time, since joining a collection changes the answers."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def nonfinite(self) -> str:
+        """The policy for NaN and infinities."""
+
+    def is_alone(self) -> bool:
+        """Say whether an error can be raised at once, with no other rank left waiting."""
+
+
+class Checked(NamedTuple):
+    """An update that has passed ``Accumulator.check``, and can be recorded without being copied again."""
+
+    value: Input
+    weight: Input
+    from_tensor: bool
+
+
+class Accumulator(View, Generic[S]):
+    """One meter's state on this rank, behind the checks that all meters share. It is also this rank's view of it."""
+
+    __slots__ = ("_below", "_direct", "_shape", "backlog", "owner")
+    state: S
+
+    def __init__(self, state: S, owner: Owner) -> None:
+        self.owner = owner
+        self._below = -math.ulp(0.0) if state.nonnegative else -1e300
+        self.backlog: Backlog | None = None
+        self.hold(state)
+
+    @property
+    def label(self) -> str:
+        return self.owner.label
+
+    def hold(self, state: S, nonfinite: float = 0.0, negative: float = 0.0, from_tensors: bool = False) -> None:
+        """Start over from ``state``."""
+        if self.backlog is not None:
+            with _backlogs_lock:
+                self.backlog = None
+        self.state, self.nonfinite, self.negative, self.from_tensors = state, nonfinite, negative, from_tensors
+        self._shape = state.shape()
+        self._direct = self._shape == ()
+
+    def record(self, value: Any, weight: Any = 1.0) -> None:
+        """Add an update."""
+        if self._direct:
+            # The shortcut for what nearly every step gives: finite scalars on the host.
+            number = value if type(value) is float else plain_float(value, self.from_tensors)
+            factor = weight if type(weight) is float else plain_float(weight)
+            if number > self._below and number < 1e300 and factor > 0.0 and factor < 1e300:
+                self.state.add(number, factor)
+                return
+        if (update := self.check(value, weight)) is not None:
+            self._accept(update.value, update.weight)
+            self.from_tensors = self.from_tensors or update.from_tensor
+
+    def check(self, value: object, weight: object = 1.0) -> Checked | None:
+        """Convert an update without changing anything. Raise if it is bad, and give None if it is no update."""
+        if value is None or isinstance(value, Checked):
+            return value
+        state = self.state
+        factor = 1.0 if weight is None else self._scalar(weight, state.weight_name, nonnegative=True)
+        if state.scalar_only:
+            number = self._scalar(value, state.value_name, state.nonnegative)
+        else:
+            number = convert(value, f"{self.label}: the value")
+        if isinstance(factor, float) and factor == 0 and not state.keeps_zero_weight:
+            return None
+        self._check_shape(shape_of(number))
+        if self.owner.nonfinite == "raise" and not (isinstance(number, _Tensor) or isinstance(factor, _Tensor)):
+            is_bad = not (is_finite(number) and is_finite(factor))
+            # With other ranks around, the error waits for the next read, where they all get it.
+            if is_bad and self.owner.is_alone():
+                raise self._nonfinite_error(f"{number}" if is_finite(factor) else f"the weight {factor}")
+        return Checked(number, factor, isinstance(value, _Tensor))
+
+    def _scalar(self, raw: object, name: str, nonnegative: bool) -> Input:
+        number = convert(raw, f"{self.label}: the {name}")
+        if shape := shape_of(number):
+            if math.prod(shape) != 1:
+                raise ValueError(
+                    f"{self.label}: the {name} must be one number, but got shape {shape}. Reduce it, as with sum()."
+                )
+            number = number.reshape(()) if isinstance(number, _Tensor) else float(np.ravel(number)[0])
+        if nonnegative and isinstance(number, float) and number < 0:
+            raise ValueError(f"{self.label}: the {name} must not be negative, but got {number:g}. Pass 0 or more.")
+        return number
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if self._shape not in (None, shape):
+            raise ValueError(
+                f"{self.label}: got a value of shape {shape} after values of shape {self._shape}. "
+                "Keep one shape, for example by reducing with mean(), or call reset() first."
+            )
+        limit = self.state.max_elements()
+        if limit is not None and math.prod(shape) > limit:
+            raise ValueError(
+                f"{self.label}: got a value of shape {shape}, and the limit at this size is {limit:,} elements. "
+                "Lower the size, or reduce the value."
+            )
+
+    def _accept(self, value: Input, weight: Input) -> None:
+        shape = shape_of(value)
+        if self.backlog is None and not isinstance(value, _Tensor) and not isinstance(weight, _Tensor):
+            self._add_screened(value, float(weight))
+            self._shape, self._direct = shape, shape == ()
+            return
+        with _backlogs_lock:
+            backlog = self.backlog or Backlog(shape)
+            self.backlog, self._shape, self._direct = backlog, shape, False
+            backlog.pending.append((value, weight))
+            if len(backlog.pending) >= backlog.capacity:
+                backlog.fold(self.state, keep_nonfinite=self.owner.nonfinite == "propagate")
+
+    def _add_screened(self, value: Value, weight: float) -> None:
+        state = self.state
+        if weight == 0 and not state.keeps_zero_weight:
+            return
+        if weight < 0 or (state.nonnegative and value < 0):
+            self.negative += 1
+            state.skip(weight)
+        elif is_finite(value) and math.isfinite(weight):
+            state.add(value, weight)
+        else:
+            if self.owner.nonfinite == "propagate":
+                with np.errstate(all="ignore"):
+                    state.add(value, weight)
+            else:
+                state.skip(weight)
+            self.nonfinite += 1
+
+    def replay(self, backlog: Backlog, fetched: Fetched) -> None:
+        """Add the backlog to the state, given the host's copies of its tensors."""
+        # Each part leaves the backlog before it is added, so that an interruption cannot add it twice.
+        folded, flaws, backlog.folded, backlog.flaws = backlog.folded, backlog.flaws, {}, {}
+        if flaws:
+            self.state.absorb({name: fetched[tensor] for name, tensor in folded.items()})
+            self.negative += fetched[flaws["negative"]]
+            self.nonfinite += fetched[flaws["nonfinite"]]
+        while backlog.pending:
+            value, weight = backlog.pending.popleft()
+            self._add_screened(fetched[value], fetched[weight])
+        self.backlog, self._direct = None, self._shape == ()
+
+    def view(self, last: int | None) -> View:
+        """Give this rank's view, which without ``last`` follows all later updates."""
+        return self if last is None else View(self.state.newest(last), self.nonfinite, self.negative, self.from_tensors)
+
+    def share(self, stats: Sequence[str], last: int | None) -> Share:
+        share = self.state.share(stats, last) if self.state.count else Share({})
+        totals = share.totals
+        totals["#data"], totals["#tensors"] = 1.0 if self.state.count else 0.0, 1.0 if self.from_tensors else 0.0
+        totals["#nonfinite"], totals["#negative"] = self.nonfinite, self.negative
+        return share
+
+    def merged(self, pool: Pool) -> View:
+        totals = pool.totals
+        state = self.state.merged(pool) if totals["#data"] else self.state.blank()
+        return View(state, totals["#nonfinite"], totals["#negative"], totals["#tensors"] > 0)
+
+    def raise_deferred(self, view: View) -> None:
+        """Raise for bad input that could not be refused when it came."""
+        if view.negative:
+            name = self.state.value_name if self.state.nonnegative else self.state.weight_name
+            raise ValueError(
+                f"{self.label}: got a negative {name} in an accelerator tensor, {view.negative:g} time(s). "
+                "Pass 0 or more, and call reset() to go on."
+            )
+        if view.nonfinite and self.owner.nonfinite == "raise":
+            raise self._nonfinite_error(f"{view.nonfinite:g} NaN or infinite value(s)")
+
+    def _nonfinite_error(self, got: str) -> ValueError:
+        return ValueError(
+            f"{self.label}: got {got}, and nonfinite='raise' refuses non-finite values. "
+            "Find their source, or pass nonfinite='skip' to count them and go on."
+        )
+
+    def dump(self) -> dict[str, Any]:
+        flags = {"nonfinite": self.nonfinite, "negative": self.negative, "from_tensors": self.from_tensors}
+        return {"state": self.state.dump(), **flags}
+
+    def load(self, saved: Saved) -> "Accumulator[S]":
+        loaded = Accumulator(self.state.load(saved.section("state")), self.owner)
+        loaded.nonfinite, loaded.negative = saved.count("nonfinite"), saved.count("negative")
+        loaded.from_tensors = saved.take("from_tensors", bool)
+        return loaded
+
+    def spread(self, accumulators: Sequence["Accumulator[S]"], index: int, workers: int) -> "Accumulator[S]":
+        states = [accumulator.state for accumulator in accumulators if accumulator.state.count]
+        if len({state.shape() for state in states}) > 1:
+            raise DamagedStateError("its ranks hold values of different shapes")
+        part = Accumulator(self.state.spread(states, index, workers) if states else self.state.blank(), self.owner)
+        part.from_tensors = any(accumulator.from_tensors for accumulator in accumulators)
+        if index == 0:
+            part.nonfinite = float(sum(accumulator.nonfinite for accumulator in accumulators))
+            part.negative = float(sum(accumulator.negative for accumulator in accumulators))
+        return part
+
+
+def settle(accumulators: Iterable[Accumulator[Any]]) -> None:
+    """Bring what the accumulators hold on accelerators to the host, with one copy per device."""
+    with _backlogs_lock:
+        waiting = {each: each.backlog for each in accumulators if each.backlog is not None}
+        fetched = Fetched(tensor for backlog in waiting.values() for tensor in backlog.tensors())
+        for accumulator, backlog in waiting.items():
+            accumulator.replay(backlog, fetched)

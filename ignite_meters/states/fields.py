@@ -1,0 +1,163 @@
+"""The state of a meter that a user defines by its fields."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ignite_meters.states.saved import Saved
+from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
+from ignite_meters.states.values import Value, convert, move_beside, plain_float, shape_of, to_result, to_value
+
+Measure = Callable[[torch.Tensor, torch.Tensor], Mapping[str, Any]]
+Summarize = Callable[[str, Mapping[str, Any]], Any]
+
+
+class _Kind(NamedTuple):
+    """How a field takes in a term. NaN wins everywhere, as it does in NumPy."""
+
+    on_floats: Callable[[float, float], float]
+    on_arrays: Callable[[Any, Any], Any]
+    on_tensors: Callable[[Any, Any], Any]
+
+
+def _newer(_: Any, new: Any) -> Any:
+    return new
+
+
+KINDS = {
+    "sum": _Kind(operator.add, np.add, torch.add),
+    "min": _Kind(lambda old, new: old if old < new or old != old else new, np.minimum, torch.minimum),
+    "max": _Kind(lambda old, new: old if old > new or old != old else new, np.maximum, torch.maximum),
+    "each": _Kind(_newer, _newer, _newer),
+}
+
+
+class Fields(State):
+    """Named values that each add up, keep their lowest or highest, or keep each rank's latest."""
+
+    __slots__ = ("held", "kinds", "measure", "owner", "rows", "summarize", "value_shape")
+
+    def __init__(self, owner: str, kinds: Mapping[str, str], measure: Measure, summarize: Summarize) -> None:
+        self.owner, self.kinds, self.measure, self.summarize = owner, kinds, measure, summarize
+        self.count = 0.0
+        self.held: dict[str, Value] = {}
+        self.rows = False
+        self.value_shape: tuple[int, ...] = ()
+
+    def blank(self) -> "Fields":
+        return Fields(self.owner, self.kinds, self.measure, self.summarize)
+
+    def _terms(self, value: torch.Tensor, weight: torch.Tensor) -> dict[str, Any]:
+        terms = self.measure(value, weight)
+        if not isinstance(terms, Mapping) or terms.keys() != self.kinds.keys():
+            raise ValueError(f"{self.owner}: measure() must return a dict of {list(self.kinds)}, but gave {terms!r}.")
+        return {name: self._converted(term, "field", name) for name, term in terms.items()}
+
+    def _converted(self, raw: object, role: str, name: str) -> Any:
+        number = plain_float(raw)
+        return number if number == number else convert(raw, f"{self.owner}: the {role} {name!r}")
+
+    def combine(self, terms: Mapping[str, Any], count: float, shape: tuple[int, ...]) -> None:
+        combined: dict[str, Value] = {}
+        for name, kind in self.kinds.items():
+            held, term = self.held.get(name), terms[name]
+            if type(held) is float and type(term) is float:
+                combined[name] = KINDS[kind].on_floats(held, term)
+            elif held is None:
+                combined[name] = to_value(term)
+            else:
+                self._require_shape(name, shape_of(held), shape_of(term))
+                combined[name] = to_value(KINDS[kind].on_arrays(held, term))
+        self.held, self.count, self.value_shape = combined, self.count + count, shape
+
+    def _require_shape(self, name: str, before: tuple[int, ...], now: tuple[int, ...]) -> None:
+        if before != now:
+            raise ValueError(
+                f"{self.owner}: measure() gave the field {name!r} shape {now} after shape {before}. Keep one shape."
+            )
+
+    def add(self, value: Value, weight: float) -> None:
+        # Through NumPy, since that is the quickest way to a new float64 CPU tensor.
+        values, weights = np.array(value), np.array(weight)
+        self.combine(self._terms(torch.from_numpy(values), torch.from_numpy(weights)), 1.0, values.shape)
+
+    def shape(self) -> tuple[int, ...] | None:
+        return self.value_shape if self.count else None
+
+    def stat(self, name: str) -> Value | None:
+        fields: dict[str, Any] = dict(self.held)
+        for field, value in fields.items():
+            if self.kinds[field] == "each" and not self.rows:
+                fields[field] = to_result(np.array([value]))
+            elif type(value) is not float:
+                fields[field] = to_result(value)
+        result = self.summarize(name, fields)
+        return result if result is None or type(result) is float else to_value(self._converted(result, "stat", name))
+
+    def share(self, stats: Sequence[str], last: int | None) -> Share:
+        # A field that does not add up still sends zeros, by which the ranks learn and compare its shape.
+        totals: dict[str, Value] = {
+            f"field {name}": value if self.kinds[name] == "sum" else to_value(np.zeros(shape_of(value)))
+            for name, value in self.held.items()
+        }
+        own = [np.ravel(value) for name, value in self.held.items() if self.kinds[name] != "sum"]
+        return Share({**totals, "count": self.count}, np.concatenate(own) if own else ())
+
+    def merged(self, pool: Pool) -> "Fields":
+        merged = self.blank()
+        merged.count, merged.rows = pool.totals["count"], True
+        slots, start = np.array(list(pool.slots.values())), 0
+        for name, kind in self.kinds.items():
+            value = pool.totals[f"field {name}"]
+            if kind != "sum":
+                by_rank = slots[:, start : start + np.size(value)].reshape(-1, *np.shape(value))
+                start += np.size(value)
+                if kind == "each":
+                    value = np.full((max(pool.workers, max(pool.slots) + 1), *np.shape(value)), np.nan)
+                    value[list(pool.slots)] = by_rank
+                else:
+                    value = by_rank.min(0) if kind == "min" else by_rank.max(0)
+            merged.held[name] = to_value(value)
+        return merged
+
+    def fold(self, folded: Folded, block: Block) -> None:
+        # Row by row, since `measure` is written for one value.
+        folded["value"] = block.values[0]
+        for value, weight, kept in zip(block.values, block.weights, block.kept, strict=True):
+            is_first = folded["count"] == 0 if "count" in folded else torch.ones_like(kept)
+            for name, term in self._terms(value, weight).items():
+                term = move_beside(term, value)
+                held = folded.get(f"field {name}", term)
+                self._require_shape(name, shape_of(held), shape_of(term))
+                combined = torch.where(is_first, term, KINDS[self.kinds[name]].on_tensors(held, term))
+                folded[f"field {name}"] = torch.where(kept, combined, held)
+            add_to(folded, count=kept.to(value.dtype))
+
+    def absorb(self, folded: Mapping[str, Any]) -> None:
+        if folded["count"]:
+            terms = {name: folded[f"field {name}"] for name in self.kinds}
+            self.combine(terms, folded["count"], shape_of(folded["value"]))
+
+    def dump(self) -> dict[str, Any]:
+        held = {name: to_result(value) for name, value in self.held.items()}
+        return {"count": self.count, "fields": held, "shape": list(self.value_shape)}
+
+    def load(self, saved: Saved) -> "Fields":
+        state, fields = self.blank(), saved.section("fields")
+        state.count, state.value_shape = saved.count("count"), tuple(saved.take("shape", list))
+        saved.require(all(type(size) is int for size in state.value_shape), "the shape is not a list of sizes")
+        expected = self.kinds.keys() if state.count else set()
+        saved.require(fields.entries.keys() == expected, f"the fields are not {list(expected)}")
+        state.held = {name: fields.value(name) for name in self.kinds if state.count}
+        return state
+
+    def spread(self, states: Sequence["Fields"], index: int, workers: int) -> "Fields":
+        state = self.blank()
+        if index == 0:
+            # Backwards, so that an "each" field ends up with the first rank's value.
+            for saved in reversed(states):
+                state.combine(saved.held, saved.count, saved.value_shape)
+        return state

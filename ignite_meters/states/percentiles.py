@@ -1,0 +1,48 @@
+"""Names such as ``p99``, and NumPy's default rule for what they mean."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ignite_meters.states.values import Array, Value
+
+_NAME = re.compile(r"p(\d+(?:\.\d+)?)")
+
+
+@lru_cache(maxsize=256)
+def fraction_of(stat: str) -> float | None:
+    """Give 0.99 for ``"p99"``, 0.5 for ``"median"``, and None for what is not a percentile."""
+    if stat == "median":
+        return 0.5
+    match = _NAME.fullmatch(stat)
+    return float(match[1]) / 100 if match and float(match[1]) <= 100 else None
+
+
+def percentile(values: Array, fraction: float) -> Value:
+    """Give a percentile along the first axis. A NaN sorts last, and makes every percentile NaN, as in NumPy."""
+    ordered = values.copy()
+    ordered.sort(0)
+    if ordered.ndim == 1:
+        highest = ordered.item(-1)
+        return highest if highest != highest else interpolate(ordered.item, len(ordered), fraction)
+    with np.errstate(all="ignore"):
+        return np.where(np.isnan(ordered[-1]), np.nan, interpolate(ordered.__getitem__, len(ordered), fraction))
+
+
+def interpolate(value_at: Callable[[int], Any], count: int, fraction: float) -> Any:
+    """Interpolate between the two sorted values around ``fraction``."""
+    position = fraction * (count - 1)
+    below = math.floor(position)
+    part = position - below
+    if part == 0:
+        return value_at(below)
+    lower, upper = value_at(below), value_at(below + 1)
+    step = upper - lower
+    # The first form is exact for equal neighbours; the second keeps an infinity from turning into NaN.
+    if isinstance(step, float) and not math.isfinite(step):
+        return lower * (1 - part) + upper * part
+    return lower + step * part

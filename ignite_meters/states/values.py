@@ -1,0 +1,133 @@
+"""Turns what users pass in into float64 values that nobody else holds."""
+
+import math
+import reprlib
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from ignite_meters.states.limits import MAX_DEPTH, MAX_ELEMENTS
+
+Array: TypeAlias = npt.NDArray[np.float64]
+Value: TypeAlias = float | Array
+"""A value on the host."""
+Input: TypeAlias = float | Array | torch.Tensor
+"""A converted value. It is a tensor only while it lives on an accelerator."""
+Result: TypeAlias = float | torch.Tensor
+
+_Tensor = torch.Tensor
+_EXACT = 2**53
+
+
+def describe(thing: object) -> str:
+    """Name a value for an error message, without reading it from its device."""
+    if isinstance(thing, torch.Tensor | np.ndarray):
+        return f"a {thing.dtype} {type(thing).__name__} of shape {tuple(thing.shape)}"
+    return f"{type(thing).__name__} {reprlib.repr(thing)}"
+
+
+def shape_of(value: Input) -> tuple[int, ...]:
+    return () if isinstance(value, float) else tuple(value.shape)
+
+
+def is_finite(value: Value) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else bool(np.isfinite(value).all())
+
+
+def to_value(array: Any) -> Value:
+    """Unwrap what NumPy returns for a value without a shape."""
+    return array if isinstance(array, np.ndarray) and array.ndim else float(array)
+
+
+def plain_float(raw: Any, takes_tensors: bool = True) -> float:
+    """Convert what nearly every step gives: a Python number or a CPU scalar tensor. Anything else gives NaN."""
+    if type(raw) is _Tensor and takes_tensors and raw.is_cpu and not raw.ndim:
+        raw = raw.item()
+    if type(raw) is int:
+        return float(raw) if -_EXACT < raw < _EXACT else math.nan
+    return raw if type(raw) is float else math.nan
+
+
+def to_tensor(numbers: Array | list[float]) -> torch.Tensor:
+    """Copy to the CPU, whatever the default device is."""
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+
+
+def to_result(value: Value) -> Result:
+    return to_tensor(value) if isinstance(value, np.ndarray) else float(value)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def move_beside(value: Input, neighbour: torch.Tensor) -> torch.Tensor:
+    """Put a value on a tensor's device without waiting for that device."""
+    if isinstance(value, torch.Tensor):
+        return value.to(neighbour)
+    host = torch.tensor(value, dtype=neighbour.dtype, device="cpu")
+    return neighbour.new_empty(host.shape).copy_(host, non_blocking=True)
+
+
+def convert(raw: object, subject: str) -> Input:
+    """Copy ``raw`` as float64. ``subject`` opens any error message, as in ``"Mean: the value"``."""
+    if isinstance(raw, Real | np.bool_):
+        try:
+            return float(raw)
+        except OverflowError:
+            raise ValueError(f"{subject} is too large for a float64. Scale it down.") from None
+    if isinstance(raw, torch.Tensor) and not (raw.is_complex() or raw.is_nested) and raw.layout == torch.strided:
+        _check_size(raw.numel(), subject)
+        copy = raw.detach().to(widest_float(raw.device), copy=True)
+        return to_value(copy.numpy()) if raw.is_cpu else copy
+    if isinstance(raw, np.ndarray) and raw.dtype.kind in "biuf" and not isinstance(raw, np.ma.MaskedArray):
+        _check_size(raw.size, subject)
+        return to_value(np.array(raw, dtype=np.float64))
+    if isinstance(raw, list | tuple):
+        return _convert_sequence(raw, subject)
+    raise TypeError(
+        f"{subject} must be a real number, or a tuple, list, array or dense tensor of them, but got {describe(raw)}. "
+        "Pass the number itself, or select it with a key or a function."
+    )
+
+
+def _convert_sequence(raw: list[Any] | tuple[Any, ...], subject: str) -> Input:
+    _check_size(_promised_size(raw, subject), subject)
+    items: list[Input] = []
+    for entry in raw:
+        if entry is raw:
+            raise ValueError(f"{subject} is a list that contains itself. Pass a list of numbers.")
+        items.append(convert(entry, subject))
+        if shape_of(items[-1]) != shape_of(items[0]):
+            raise ValueError(
+                f"{subject} mixes elements of shapes {shape_of(items[0])} and {shape_of(items[-1])}. "
+                "Select one of them, or use a meter for each."
+            )
+    on_device = next((item for item in items if isinstance(item, torch.Tensor)), None)
+    if on_device is None:
+        return np.array(items, dtype=np.float64)
+    return torch.stack([move_beside(item, on_device) for item in items])
+
+
+def _promised_size(raw: Any, subject: str) -> int:
+    """Read a nested sequence's size off its first elements, so that a huge one is refused at once."""
+    size = 1
+    for _ in range(MAX_DEPTH + 1):
+        if not isinstance(raw, list | tuple):
+            return size * math.prod(raw.shape if isinstance(raw, torch.Tensor | np.ndarray) else ())
+        if not raw:
+            return 0
+        size, raw = size * len(raw), raw[0]
+    raise ValueError(f"{subject} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+
+
+def _check_size(elements: int, subject: str) -> None:
+    if elements == 0:
+        raise ValueError(f"{subject} has no elements. Pass None for a step without a value.")
+    if elements > MAX_ELEMENTS:
+        raise ValueError(
+            f"{subject} has {elements:,} elements, and the limit is {MAX_ELEMENTS:,}. Reduce it first, as with mean()."
+        )

@@ -1,0 +1,12 @@
+"""The names of a run's sections. One that is nested in another is named ``outer/inner``."""
+
+OUTSIDE = "outside"
+"""Before a run's first epoch, and after its last."""
+BETWEEN_EPOCHS = "between epochs"
+DATA = "data"
+BEFORE_STEP = "before step"
+"""The handlers between two steps, other than those of the step that has just ended."""
+STEP = "step"
+FORWARD = "step/forward"
+AFTER_STEP = "after step"
+"""The handlers of the step that has just ended, which delay the next one."""

@@ -1,0 +1,195 @@
+"""Saves and loads a tree. ``docs/checkpoints.md`` describes the format."""
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ignite_meters.distributed.transport import Operation, current_transport
+from ignite_meters.distributed.world import rank_and_size
+from ignite_meters.states.accumulator import Accumulator, settle
+from ignite_meters.states.saved import Commit, DamagedStateError, Saved
+from ignite_meters.states.totals import Totals
+from ignite_meters.states.values import describe
+from ignite_meters.tree.collection import CollectionNode
+from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.node import Node, Progress, flush_timelines, restart, walk
+
+VERSION = 1
+
+Snapshot = dict[str, Any]
+
+
+def pack_state(ranks: list[Snapshot], world_size: int, only_rank: int | None) -> "OrderedDict[str, Any]":
+    return OrderedDict(version=VERSION, world_size=world_size, rank=only_rank, ranks=ranks)
+
+
+def save(node: Node, gathers: bool) -> "OrderedDict[str, Any]":
+    """Give every rank's snapshot, which all ranks must ask for, or else this rank's alone."""
+    (rank, size), mine = rank_and_size(), take_snapshot(node)
+    if gathers and size > 1:
+        return pack_state(
+            current_transport().meet(Operation(node.label, "state_dict()", node.origin), mine), size, None
+        )
+    return pack_state([mine], size, None if gathers else rank)
+
+
+def take_snapshot(root: Node) -> Snapshot:
+    flush_timelines(root)
+    settle(node.accumulator for node in walk(root) if isinstance(node, Leaf))
+    return _snapshot(root)
+
+
+def _snapshot(node: Node) -> Snapshot:
+    sync = node.sync
+    return {
+        "meter": node.spec.kind,
+        "merged": isinstance(sync, bool) or rank_and_size()[0] in sync,
+        "epoch": node.progress.epoch,
+        "epoch_ended": node.progress.ended,
+        **_accumulator_of(node).dump(),
+        "notes": node.dump_notes(),
+        "parts": {name: _snapshot(child) for name, child in _owned(node).items()},
+    }
+
+
+def _accumulator_of(node: Node) -> Accumulator[Any]:
+    # In format version 1, a node without numbers of its own has those of an empty Mean.
+    return node.accumulator if isinstance(node, Leaf) else Accumulator(Totals(), node)
+
+
+def _owned(node: Node) -> dict[str, Node]:
+    return {name: edge.child for name, edge in node.children.items() if edge.child.edge is edge}
+
+
+class _Snapshots(NamedTuple):
+    """What the ranks of an earlier run saved of one node."""
+
+    by_rank: Sequence[Saved | None]
+    own: int | None
+    """Which of them is this rank's. None when the number of ranks has changed."""
+
+    def present(self) -> list[Saved]:
+        return [saved for saved in self.by_rank if saved is not None]
+
+    def mine(self) -> Saved | None:
+        """Give this rank's snapshot or, on another number of ranks, the first."""
+        return next(iter(self.present()), None) if self.own is None else self.by_rank[self.own]
+
+    def of_part(self, name: str) -> "_Snapshots":
+        parts = [saved and saved.section("parts") for saved in self.by_rank]
+        return _Snapshots([each.section(name) if each and name in each.entries else None for each in parts], self.own)
+
+
+def stage_load(node: Node, state: object) -> Commit:
+    """Check all of a state, and give what would take it in."""
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"{node.label}: load_state_dict needs the dict that state_dict() gave, but got {describe(state)}."
+        )
+    try:
+        return _stage(node, _unpack_state(node.face.translate(state) if node.face else state, node.label))
+    except DamagedStateError as error:
+        raise ValueError(
+            f"{node.label}: cannot load this state, which is damaged or not this meter's: {error}. "
+            "Pass what state_dict() gave for a meter of the same kind. Nothing was changed."
+        ) from None
+
+
+def _unpack_state(state: Mapping[str, Any], label: str) -> _Snapshots:
+    (rank, size), saved = rank_and_size(), Saved(state)
+    version = saved.take("version", int)
+    if version > VERSION:
+        raise ValueError(
+            f"{label}: the state has format version {version}, which is newer than this release's {VERSION}. "
+            "Upgrade ignite_meters."
+        )
+    saved.require(version >= 1, f"the version is {version}")
+    ranks, saved_size = saved.take("ranks", list), saved.take("world_size", int)
+    only_rank = saved.take("rank", int, type(None))
+    saved.require(saved_size >= 1 and len(ranks) == (saved_size if only_rank is None else 1), "ranks are missing")
+    saved.require(only_rank is None or 0 <= only_rank < saved_size, f"the rank is {only_rank}")
+    snapshots = [Saved(each, f"the state of rank {index}") for index, each in enumerate(ranks)]
+    if only_rank is None:
+        return _Snapshots(snapshots, rank if saved_size == size else None)
+    if only_rank != rank:
+        warnings.warn(
+            f"{label}: rank {rank} is loading a state that rank {only_rank} saved with sync=False, which holds that "
+            "rank's values alone. Save one for each rank, or use the default sync.",
+            stacklevel=4,
+        )
+    return _Snapshots(snapshots, 0)
+
+
+def _stage(node: Node, snapshots: _Snapshots) -> Commit:
+    for saved in snapshots.present():
+        if (kind := saved.take("meter", str)) != node.spec.kind:
+            raise DamagedStateError(f"it was saved by a {kind}, not a {node.spec.kind}")
+        saved.section("parts")
+    loaded, mine = _own_share(node, snapshots), snapshots.mine()
+    source = mine or snapshots.present()[0]
+    progress = Progress(source.take("epoch", int, type(None)), source.take("epoch_ended", bool), loaded=True)
+    notes = node.stage_notes(source.section("notes"), same_ranks=snapshots.own is not None and mine is not None)
+    children = _stage_members(node, snapshots) if isinstance(node, CollectionNode) else _stage_parts(node, snapshots)
+
+    def commit() -> None:
+        restart(node)
+        _accumulator_of(node).hold(loaded.state, loaded.nonfinite, loaded.negative, loaded.from_tensors)
+        node.progress = progress
+        for commit_more in (*children, notes):
+            commit_more()
+
+    return commit
+
+
+def _own_share(node: Node, snapshots: _Snapshots) -> Accumulator[Any]:
+    """Give the part of what the ranks saved that falls to this one."""
+    accumulator = _accumulator_of(node)
+    loaded = [None if saved is None else accumulator.load(saved) for saved in snapshots.by_rank]
+    pairs = zip(loaded, snapshots.by_rank, strict=True)
+    merged = [each for each, saved in pairs if each and saved and saved.take("merged", bool)]
+    if snapshots.own is not None:
+        return loaded[snapshots.own] or accumulator.spread([], 0, 1)
+    (rank, size), sync = rank_and_size(), node.sync
+    workers = range(size) if isinstance(sync, bool) else sync
+    if rank not in workers:
+        return accumulator.spread([], 0, 1)
+    return accumulator.spread(merged, workers.index(rank), len(workers))
+
+
+def _stage_parts(node: Node, snapshots: _Snapshots) -> list[Commit]:
+    commits = []
+    for name, part in _owned(node).items():
+        of_part = snapshots.of_part(name)
+        if len(of_part.present()) != len(snapshots.present()):
+            raise DamagedStateError(f"the part {name!r} is missing")
+        commits.append(_stage(part, of_part))
+    return commits
+
+
+def _stage_members(node: CollectionNode, snapshots: _Snapshots) -> list[Commit]:
+    saved_names = dict.fromkeys(name for each in snapshots.present() for name in each.section("parts").entries)
+    from_default = {name for each in snapshots.present() for name in _names_from_default(each)}
+    commits: list[Commit] = []
+    for name, edge in node.children.items():
+        if name not in saved_names:
+            warnings.warn(f"{node.label}: the state has nothing for {name!r}, which starts empty.", stacklevel=5)
+            commits.append(edge.meter.reset)
+    for name in saved_names:
+        of_part = snapshots.of_part(name)
+        if name in node.children:
+            commits.append(_stage(node.children[name].child, of_part))
+        elif name not in from_default or node.default is None or name in node.entries:
+            warnings.warn(f"{node.label}: the state's {name!r} is no member, so it is left out.", stacklevel=5)
+        elif of_part.mine() is not None:
+            edge = node.make(name, node.default)
+            commits += [_stage(edge.child, of_part), partial(node.put, edge)]
+    return commits
+
+
+def _names_from_default(saved: Saved) -> list[str]:
+    names: list[str] = saved.section("notes").take("from_default", list)
+    known = saved.section("parts").entries
+    saved.require(all(isinstance(name, str) and name in known for name in [*names, *known]), "members are missing")
+    return names

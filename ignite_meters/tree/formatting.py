@@ -1,0 +1,67 @@
+"""Rounds results and renders them as text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from string import Formatter
+from typing import Any
+
+import torch
+
+from ignite_meters.states.values import Result, describe
+
+NO_DATA = "n/a"
+
+
+def rounded(result: Result, ndigits: int | None) -> Result:
+    if ndigits is None:
+        return result
+    if isinstance(result, float):
+        return round(result) if ndigits == 0 and math.isfinite(result) else round(result, ndigits)
+    if not isinstance(result, torch.Tensor):
+        return result
+    # From 2**53 on a float has no fraction, and scaling it by the digits could overflow.
+    result = torch.where((result.abs() >= 2**53) & (ndigits > 0), result, result.round(decimals=ndigits))
+    return result.long() if ndigits == 0 and (result.abs() < 2**63).all() else result
+
+
+def render(value: Any, spec: str = "") -> str:
+    """Show a number with four significant digits, but a large one whole, and a tensor element by element."""
+    if isinstance(value, torch.Tensor):
+        value = value.tolist()
+    if isinstance(value, list):
+        return f"[{', '.join(render(element, spec) for element in value)}]"
+    if isinstance(value, float) and (not spec or spec.endswith("d")):
+        return format(value, f"{spec[:-1]}.0f" if spec or 9999.5 <= abs(value) < 1e15 else ".4g")
+    return format(value, spec)
+
+
+def show(value: Any, is_rounded: bool) -> str:
+    """Render a result, with all the digits that the user's own rounding has left."""
+    return render(value, ".15g" if is_rounded and not isinstance(value, str) else "")
+
+
+class _StatFormatter(Formatter):
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, str]:
+        # The whole field is the name, so that "p99.9" is not taken for an attribute.
+        return kwargs[field_name], field_name
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return render(value, format_spec)
+
+
+def fields_of(label: str, fmt: object) -> tuple[str, ...]:
+    """List the stats that a format string shows, and check that it can show numbers."""
+    try:
+        if not isinstance(fmt, str):
+            raise TypeError("it is not a string")
+        fields = tuple(dict.fromkeys(field for _, field, _, _ in Formatter().parse(fmt) if field is not None))
+        fill(fmt, dict.fromkeys(fields, 1.0))
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{label}: fmt must be a format string such as '{{mean:.4f}}', but got {describe(fmt)}: {error}."
+        ) from None
+    return fields
+
+
+def fill(fmt: str, values: Mapping[str, Any]) -> str:
+    return NO_DATA if any(value is None for value in values.values()) else _StatFormatter().vformat(fmt, (), values)
