@@ -11,9 +11,9 @@ from ignite_meters.adapter.events import event_of, schedules_for
 from ignite_meters.adapter.ignite_internals import is_running, knows_event, require_engine, watch_runs
 from ignite_meters.adapter.metric_node import MetricNode
 from ignite_meters.loop.conflicts import require_distinct_keys, require_one_usage
-from ignite_meters.loop.plan import feed_without_grad
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, scheduled
 from ignite_meters.states.values import describe
+from ignite_meters.tree.feeds import Feeds
 from ignite_meters.tree.node import Node, Role, pause, restart, walk
 from ignite_meters.tree.selectors import Step
 
@@ -21,11 +21,12 @@ _ADAPTER = "_ignite_meters_adapter"
 
 
 def _adapter_of(engine: Engine) -> EngineAdapter | None:
-    return vars(engine).get(_ADAPTER)
+    return getattr(engine, _ADAPTER, None)
 
 
 def _ensure_adapter(engine: Engine) -> EngineAdapter:
-    adapter = vars(engine)[_ADAPTER] = _adapter_of(engine) or EngineAdapter(engine, _require_unshared_sources)
+    adapter = _adapter_of(engine) or EngineAdapter(engine, _require_unshared_sources)
+    setattr(engine, _ADAPTER, adapter)
     return adapter
 
 
@@ -96,7 +97,7 @@ def detach(node: Node, engine: Engine, usage: object = None) -> None:
         adapter.loop.detach(attachment)
     if not adapter.loop.attachments:
         adapter.release()
-        del vars(engine)[_ADAPTER]
+        delattr(engine, _ADAPTER)
 
 
 class _Exclusion:
@@ -151,10 +152,11 @@ def started_by_ignite(node: Node, engine: Engine) -> None:
 def updated_by_ignite(node: Node, engine: Engine) -> None:
     is_driven = is_running(engine) and _is_driven(node, engine)
     if is_running(engine):
-        _ensure_adapter(engine).feed()
+        _ensure_adapter(engine).loop.feed(engine.state.iteration, engine.state.output)
     if is_driven:
         return
-    feed_without_grad([feed for _, feed in node.feeds()], Step(engine.state.output, engine.state.batch, engine))
+    step = Step(engine.state.output, engine.state.batch, engine)
+    Feeds(feed for _, feed in node.feeds()).run_without_grad(step.output, lambda: step)
     if is_running(engine):
         for each in _periodic(node):
             each.progress.epoch, each.progress.ended = engine.state.epoch, False

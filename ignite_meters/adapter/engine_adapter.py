@@ -43,7 +43,6 @@ class EngineAdapter:
         self._handlers = Handlers()
         # A run that is under way can no longer be watched, so its events must stand in.
         self._is_unwatched = internals.is_running(engine)
-        self._fed_iteration = -1
         self._batch = self._collated = _NOTHING
         self.loop = Loop(self, _stage_of(engine))
         internals.watch_runs(engine, self)
@@ -78,7 +77,6 @@ class EngineAdapter:
 
     def step(self) -> Step:
         engine, batch, collated = self._engine(), self._batch, self._collated
-        self._batch = self._collated = _NOTHING
         state = engine.state
         step = Step(state.output, state.batch if batch is _NOTHING else batch, engine)
         if collated is not _NOTHING and isinstance(state.output, list):
@@ -107,7 +105,7 @@ class EngineAdapter:
         actions[Place(Events.STARTED, Order.FIRST)].append(self._start_run)
         actions[Place(Events.EPOCH_STARTED, Order.FIRST)].append(self._start_epoch)
         if plan.step_ended.is_heard:
-            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(loop.end_step)
+            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(plan.step_ended.announce)
         actions[Place(Events.ITERATION_COMPLETED, Order.BEFORE_READERS)].append(self._after_step)
         for order, by_moment in ((Order.FIRST, plan.before_handlers), (Order.BEFORE_READERS, plan.before_readers)):
             for moment, planned in by_moment.items():
@@ -148,7 +146,6 @@ class EngineAdapter:
 
     def _start_run(self) -> None:
         self._check_run(self._engine())
-        self._fed_iteration = -1
         self.loop.start_run()
 
     def _start_epoch(self) -> None:
@@ -162,16 +159,11 @@ class EngineAdapter:
     def _keep_collated(self) -> None:
         self._collated = self._engine().state.output
 
-    def feed(self) -> int:
-        """Update all meters, unless that has been done for this iteration, and give the iteration."""
-        iteration: int = self._engine().state.iteration
-        if self._fed_iteration != iteration:
-            self._fed_iteration = iteration
-            self.loop.feed(self.step())
-        return iteration
-
     def _after_step(self) -> None:
-        self.loop.reporter.after_step(self.feed())
+        loop, state = self.loop, self._engine().state
+        loop.feed(state.iteration, state.output)
+        self._batch = self._collated = _NOTHING  # Or they would take up memory through the next step.
+        loop.reporter.after_step(state.iteration)
 
     def _report_at(self, moment: object) -> None:
         self.loop.plan()

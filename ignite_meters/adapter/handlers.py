@@ -71,23 +71,36 @@ class Handlers:
             index = 0 if place.order in (Order.FIRST, Order.BEFORE_OTHERS) else len(entries)
             if place.order is Order.BEFORE_READERS:
                 index = next((at for at, entry in enumerate(entries) if _reads_metrics(entry)), index)
-            slot = self._slots[place] = _Slot()
-            set_handlers(engine, place.event, [*entries[:index], (slot.fire, (), {}), *entries[index:]])
+            # Ignite's call of a handler costs as much as a meter does, so neighbours that will stay so share one.
+            fixed = {slot.fire: slot for other, slot in self._slots.items() if other.order is not Order.LAST}
+            neighbours = [
+                fixed[entry[0]]
+                for entry in entries[max(0, index - 1) : index + 1]
+                if _is_ours(entry) and entry[0] in fixed
+            ]
+            if neighbours and place.order is not Order.LAST:
+                self._slots[place] = neighbours[0]
+            else:
+                slot = self._slots[place] = _Slot()
+                set_handlers(engine, place.event, [*entries[:index], (slot.fire, (), {}), *entries[index:]])
 
     def assign(self, engine: Engine, actions: Mapping[Place, Sequence[Action]]) -> None:
         """Make these the only actions."""
         for place in self._slots.keys() - actions.keys():
             slot = self._slots.pop(place)
-            slot.actions = ()
-            engine.remove_event_handler(slot.fire, place.event)
+            if slot not in self._slots.values():
+                slot.actions = ()
+                engine.remove_event_handler(slot.fire, place.event)
         self._wanted = actions
         self.refresh(engine)
 
     def refresh(self, engine: Engine) -> None:
         """Take account of the handlers that were added since."""
         self.reserve(engine, self._wanted)
-        for place, slot in self._slots.items():
-            slot.actions = self._wanted[place]
+        actions: dict[_Slot, list[Action]] = {slot: [] for slot in self._slots.values()}
+        for place, slot in sorted(self._slots.items(), key=lambda pair: pair[0].order.value):
+            slot.actions = actions[slot]
+            actions[slot] += self._wanted[place]
             entries = handlers_of(engine, place.event)
             if place.order is Order.LAST and entries[-1][0] != slot.fire:
                 set_handlers(engine, place.event, sorted(entries, key=lambda entry: entry[0] == slot.fire))

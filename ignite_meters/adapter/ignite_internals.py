@@ -63,17 +63,20 @@ class RunWatcher(Protocol):
 
 def watch_runs(engine: Engine, watcher: RunWatcher) -> None:
     """Events cannot do this: none fires when an interrupted run goes on, and a handler for errors swallows them."""
-    if _WATCHERS not in vars(engine):
-        vars(engine).update({_WATCHERS: [], **{method: _WatchedRun(engine, method) for method in _RUN_METHODS}})
-    vars(engine)[_WATCHERS].append(watcher)
+    # Not through vars(engine): once its dict has been asked for, each iteration of an engine takes a quarter longer.
+    if not hasattr(engine, _WATCHERS):
+        setattr(engine, _WATCHERS, [])
+        for method in _RUN_METHODS:
+            setattr(engine, method, _WatchedRun(engine, method))
+    getattr(engine, _WATCHERS).append(watcher)
 
 
 def unwatch_runs(engine: Engine, watcher: RunWatcher) -> None:
-    watchers = vars(engine)[_WATCHERS]
+    watchers = getattr(engine, _WATCHERS)
     watchers.remove(watcher)
     if not watchers:
         for name in (_WATCHERS, *_RUN_METHODS):
-            del vars(engine)[name]
+            delattr(engine, name)
 
 
 class _WatchedRun:
@@ -89,7 +92,7 @@ class _WatchedRun:
     def __call__(self) -> object:
         engine, failed, entered = self._engine(), True, []
         try:
-            for watcher in list(vars(engine)[_WATCHERS]):
+            for watcher in list(getattr(engine, _WATCHERS)):
                 watcher.run_entered(engine)
                 entered.append(watcher)
             state = getattr(type(engine), self._method)(engine)

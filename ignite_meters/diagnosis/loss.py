@@ -5,7 +5,8 @@ from typing import Any
 from ignite_meters.distributed.reading import Views
 from ignite_meters.meters.average_node import AverageNode
 from ignite_meters.meters.running_average import RunningAverage
-from ignite_meters.tree.reading import Read, Request
+from ignite_meters.tree.reading import Request
+from ignite_meters.tree.stat_reads import Read
 
 
 class _LossNode(AverageNode):

@@ -45,7 +45,9 @@ class Probe(Selector):
 
     def look(self, step: Step) -> Any:
         """Select this step's value, as a number or as a copy on its accelerator."""
-        if self in step.selected:
+        if step.selected is None:
+            step.selected = {}
+        elif self in step.selected:
             return step.selected[self]
         try:
             output = step.keyed

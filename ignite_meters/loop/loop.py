@@ -7,7 +7,7 @@ from typing import Any
 
 from ignite_meters.loop.announcer import Announcer
 from ignite_meters.loop.conflicts import require_distinct_keys, require_sole_driver
-from ignite_meters.loop.plan import Plan, feed_without_grad
+from ignite_meters.loop.plan import Plan
 from ignite_meters.loop.reporter import Reporter
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule
 from ignite_meters.loop.trainer import Trainer
@@ -16,7 +16,6 @@ from ignite_meters.timing.position import Position
 from ignite_meters.timing.timeline import Timeline
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
-from ignite_meters.tree.selectors import Step
 from ignite_meters.tree.triggers import Moment
 
 
@@ -46,7 +45,7 @@ class Loop:
         self._timelines: list[Timeline] = []
         self._plan: Plan | None = None
         self._epoch_start, self._is_first_epoch = trainer.first_epoch_start(), stage is not Stage.IN_EPOCH
-        self._step_position = self.position()
+        self._fed_iteration = -1
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None}
@@ -78,7 +77,7 @@ class Loop:
 
     def _admit(self, attachment: Attachment) -> None:
         newcomers = self._hold(attachment.node, attachment.schedule)
-        self._trainer.make_room(Plan([attachment], self._trainer))
+        self._trainer.make_room(Plan([attachment], self._trainer, self.position))
         self.invalidate()
         if self.stage is not Stage.NO_RUN:
             self._bind(newcomers)
@@ -122,7 +121,7 @@ class Loop:
         if self._plan is None:
             require_distinct_keys(self.attachments)
             self._bind(self.nodes)
-            plan = Plan(self.attachments, self._trainer)
+            plan = Plan(self.attachments, self._trainer, self.position)
             self.reporter.follow(self.attachments)
             self._plan = plan
             self._trainer.follow(plan)
@@ -141,7 +140,7 @@ class Loop:
         return self._timelines[-1]
 
     def _announce(self, turn: str, nodes: Iterable[Node] | None = None, section: str | None = None) -> None:
-        Announcer(self.nodes if nodes is None else nodes, turn).announce(self.position(), section)
+        Announcer(self.nodes if nodes is None else nodes, turn, self.position, section).announce()
 
     # The turns of a run
 
@@ -161,7 +160,7 @@ class Loop:
     def start_run(self) -> None:
         plan = self.plan()
         self.reporter.begin_run()
-        self.stage, self._is_first_epoch = Stage.BETWEEN_EPOCHS, True
+        self.stage, self._is_first_epoch, self._fed_iteration = Stage.BETWEEN_EPOCHS, True, -1
         self._epoch_start = self._trainer.first_epoch_start()
         for node in plan.schedules if self.position().iteration == 0 else ():
             if not node.progress.loaded:
@@ -195,22 +194,13 @@ class Loop:
             if schedule.reset_of(node).is_every(Moment.EPOCH_START):
                 restart(node)
 
-    def end_step(self) -> None:
-        """The step has returned, and none of its handlers has run yet."""
-        plan = self._plan or self.plan()
-        if plan.section_timelines or not plan.step_ended.has_only_timers:  # Rates ask for the instant alone.
-            self._step_position = self.position()
-        plan.step_ended.announce(self._step_position, sections.AFTER_STEP)
-
-    def feed(self, step: Step) -> None:
-        plan = self._plan or self.plan()
-        if plan.runs_user_code:
-            feed_without_grad(plan.feeds, step)
-        else:
-            for feed in plan.feeds:
-                feed(step)
-        if self._plan is None:  # A collection has made members for new keys, which this step's report must have.
-            self.plan()
+    def feed(self, iteration: int, output: object) -> None:
+        """Update all nodes, unless that has been done for this iteration."""
+        if iteration != self._fed_iteration:
+            self._fed_iteration = iteration
+            (self._plan or self.plan()).feed(output, self._trainer.step)
+            if self._plan is None:  # A collection has made members for new keys, which this step's report must have.
+                self.plan()
 
     def _close_epoch(self) -> None:
         self.stage = Stage.BETWEEN_EPOCHS

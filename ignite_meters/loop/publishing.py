@@ -1,6 +1,6 @@
 """Reads attachments together, and writes their values into the trainer's metrics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
@@ -9,27 +9,12 @@ from ignite_meters.loop.sinks import Sink
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.keys import by_key
 from ignite_meters.tree.node import walk
-from ignite_meters.tree.reading import Occasion, Read, Reader, Request
-
-Outlet = tuple[str, Read, Attachment]
+from ignite_meters.tree.reading import Occasion, Reader, Request
+from ignite_meters.tree.stat_reads import NamedReads, Read
 
 
 def _reader_of(attachments: Sequence[Attachment], occasion: Occasion) -> Reader:
     return Reader([((each.name or "",), each.node) for each in attachments], Request(occasion, is_keyed=True))
-
-
-def publish(outlets: Iterable[Outlet], views: Views, metrics: dict[str, Any]) -> None:
-    for name, read, attachment in outlets:
-        result = read(views)
-        if type(result) is float:
-            metrics[name] = result
-            continue
-        values = by_key(name, result)
-        if values.keys() != attachment.published or not values:
-            for key in (attachment.published | {name}) - values.keys():
-                metrics.pop(key, None)
-            attachment.published = set(values)
-        metrics.update(values)
 
 
 class Publisher:
@@ -44,12 +29,28 @@ class Publisher:
         self.trigger, self.every = attachments[0].schedule.publish, attachments[0].schedule.every
         self.communicates = any(each.node.communicates for each in attachments)
         self.reader = _reader_of(attachments, Occasion.LOCAL_REPORT)
-        self.outlets = [
-            (each.name or "", read, each) for each, read in zip(attachments, self.reader.reads, strict=True)
-        ]
+        self.local_reads = self.named(self.reader.reads)
+        self._metrics: dict[str, Any] = {}
         nodes = dict.fromkeys(node for each in attachments for node in walk(each.node))
         collections = [node for node in nodes if isinstance(node, CollectionNode)]
         self.sinks = [(node, each) for node in collections for each in node.listeners if isinstance(each, Sink)]
+
+    def named(self, reads: Sequence[Read]) -> NamedReads:
+        return NamedReads([(each.name or "", read) for each, read in zip(self.attachments, reads, strict=True)])
+
+    def publish(self, reads: NamedReads, views: Views, metrics: dict[str, Any]) -> None:
+        self._metrics = metrics
+        reads.read_into(metrics, views, self._publish_keys)
+
+    def _publish_keys(self, position: int, result: Any) -> None:
+        """Publish any result, and take out the keys that it no longer has."""
+        attachment = self.attachments[position]
+        values = by_key(name := attachment.name or "", result)
+        if (keys := [*values]) != attachment.published or not keys:
+            for key in {*attachment.published, name} - values.keys():
+                self._metrics.pop(key, None)
+            attachment.published = keys
+        self._metrics.update(values)
 
 
 class ReportGroup:
@@ -64,8 +65,15 @@ class ReportGroup:
         self.communicates = any(publisher.communicates for publisher in self.publishers)
         self.reader = _reader_of(attachments, Occasion.MERGED_REPORT)
         self._index = {each: index for index, each in enumerate(attachments)}
+        self._reads_by_publisher: dict[Publisher, NamedReads] = {}
+        self._reads: Sequence[Read] = ()
         require_known_ranks(self.reader.queries)
 
-    def merged_outlets(self, publisher: Publisher) -> list[Outlet]:
-        reads = self.reader.reads  # They change when the ranks find out about each other's keys.
-        return [(each.name or "", reads[self._index[each]], each) for each in publisher.attachments]
+    def merged_reads(self, publisher: Publisher) -> NamedReads:
+        if self._reads is not self.reader.reads:  # They are made anew when the ranks learn of each other's keys.
+            reads = self._reads = self.reader.reads
+            self._reads_by_publisher = {
+                each: each.named([reads[self._index[member]] for member in each.attachments])
+                for each in self.publishers
+            }
+        return self._reads_by_publisher[publisher]

@@ -9,7 +9,7 @@ from ignite_meters.distributed.reading import Views
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
 from ignite_meters.loop.peers import Peers, Status
-from ignite_meters.loop.publishing import Publisher, ReportGroup, publish
+from ignite_meters.loop.publishing import Publisher, ReportGroup
 from ignite_meters.loop.schedule import Attachment
 from ignite_meters.loop.trainer import Trainer
 from ignite_meters.timing.lap_timer import LapTimer
@@ -61,6 +61,9 @@ class Reporter:
         if self._peers is not None:
             self._peers.follow(synced)
 
+        is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
+        self._is_always_due_alone = is_always_due and self._peers is None
+
         paced = [each for each in live if each.schedule.every == "auto"]
         self._is_paced = bool(paced)
         self._shares_pace = self._peers is not None and any(each.node.communicates for each in paced)
@@ -79,6 +82,9 @@ class Reporter:
     def after_step(self, iteration: int) -> None:
         """Publish the live attachments that are due."""
         first, self._is_first = self._is_first, False
+        if self._is_always_due_alone:
+            self._publish(self._live, self._live.publishers, None)
+            return
         auto = self._is_paced and (self._cadence.step(self._shares_pace) or first)
         due = []
         for publisher in self._live.publishers:
@@ -145,9 +151,9 @@ class Reporter:
         metrics = self._trainer.metrics()
         for publisher in due:
             if merged is None:
-                publish(publisher.outlets, publisher.reader.local_views(), metrics)
+                publisher.publish(publisher.local_reads, publisher.reader.local_views(), metrics)
             else:
-                publish(group.merged_outlets(publisher), merged, metrics)
+                publisher.publish(group.merged_reads(publisher), merged, metrics)
             for node, sink in publisher.sinks:
                 if node.latest is not None:
                     sink.write(self._position(), node.latest.values)

@@ -44,7 +44,7 @@ class Attachment:
 
     def __init__(self, node: Node, name: str | None, schedule: Schedule, *, owns_usage: bool = True) -> None:
         self.node, self.name, self.schedule, self.owns_usage = node, name, schedule, owns_usage
-        self.published: set[str] = set()
+        self.published: list[str] = []
 
 
 def scheduled(node: Node, schedule: Schedule) -> list[tuple[Node, Schedule]]:

@@ -16,8 +16,9 @@ from ignite_meters.states.saved import Commit, DamagedStateError, Saved
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node, Role, link
 from ignite_meters.tree.options import Spec
-from ignite_meters.tree.reading import Occasion, Read, Request
+from ignite_meters.tree.reading import Occasion, Request
 from ignite_meters.tree.selectors import Feed, Step
+from ignite_meters.tree.stat_reads import Read
 
 
 class AverageNode(Leaf[Decay]):

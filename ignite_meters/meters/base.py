@@ -19,6 +19,7 @@ from ignite_meters.meters.formula import Formula, both_ways, refuse_iteration, u
 from ignite_meters.states.accumulator import Accumulator
 from ignite_meters.states.fields import KINDS, Fields
 from ignite_meters.states.saved import DamagedStateError, Saved
+from ignite_meters.states.scalar_pair import ScalarPair
 from ignite_meters.states.state import State
 from ignite_meters.tree import checkpoint, computing, formatting
 from ignite_meters.tree.keys import by_key, snake_case
@@ -90,6 +91,7 @@ class Meter(Metric):
     required_output_keys = None
     _is_weighted: ClassVar[bool] = True
     _kind: ClassVar[str] = "Meter"
+    _result: Any = None
 
     __add__, __radd__ = both_ways(operator.add)
     __sub__, __rsub__ = both_ways(operator.sub)
@@ -132,7 +134,6 @@ class Meter(Metric):
         spec.fmt, spec.fmt_stats = fmt, () if fmt is None else formatting.fields_of(spec.label, fmt)
         if spec.fmt_stats:
             self._node.check_stat(spec.fmt_stats)
-        self._result: Any = None
         self._channels: dict[object, Channel] = {}
         super().__init__(self._transform_for_ignite)
 
@@ -147,7 +148,7 @@ class Meter(Metric):
                 f"{label}: a meter needs `stats`, and `fields` that are each one of {tuple(KINDS)}, but has "
                 f"stats={self.stats} and fields={self.fields}. Set both in a subclass, or use one such as Mean."
             )
-        return Fields(label, self.fields, self.measure, self.summarize)
+        return Fields(label, self.fields, self.measure, self.summarize, ScalarPair())
 
     def _default_stat(self) -> Stat:
         return self.stats[0]

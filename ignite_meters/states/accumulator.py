@@ -44,7 +44,7 @@ class Checked(NamedTuple):
 class Accumulator(View, Generic[S]):
     """One meter's state on this rank, behind the checks that all meters share. It is also this rank's view of it."""
 
-    __slots__ = ("_below", "_direct", "_shape", "backlog", "owner")
+    __slots__ = ("_below", "_direct", "_shape", "backlog", "is_clean", "owner")
     state: S
 
     def __init__(self, state: S, owner: Owner) -> None:
@@ -62,9 +62,11 @@ class Accumulator(View, Generic[S]):
         if self.backlog is not None:
             with _backlogs_lock:
                 self.backlog = None
-        self.state, self.nonfinite, self.negative, self.from_tensors = state, nonfinite, negative, from_tensors
+        super().__init__(state, nonfinite, negative, from_tensors)
         self._shape = state.shape()
         self._direct = self._shape == ()
+        self.is_clean = not (nonfinite or negative)
+        """Whether it is known to have nothing on a device and nothing flagged."""
 
     def record(self, value: Any, weight: Any = 1.0) -> None:
         """Add an update."""
@@ -132,7 +134,7 @@ class Accumulator(View, Generic[S]):
             return
         with _backlogs_lock:
             backlog = self.backlog or Backlog(shape)
-            self.backlog, self._shape, self._direct = backlog, shape, False
+            self.backlog, self._shape, self._direct, self.is_clean = backlog, shape, False, False
             backlog.pending.append((value, weight))
             if len(backlog.pending) >= backlog.capacity:
                 backlog.fold(self.state, keep_nonfinite=self.owner.nonfinite == "propagate")
@@ -142,7 +144,7 @@ class Accumulator(View, Generic[S]):
         if weight == 0 and not state.keeps_zero_weight:
             return
         if weight < 0 or (state.nonnegative and value < 0):
-            self.negative += 1
+            self.negative, self.is_clean = self.negative + 1, False
             state.skip(weight)
         elif is_finite(value) and math.isfinite(weight):
             state.add(value, weight)
@@ -152,7 +154,7 @@ class Accumulator(View, Generic[S]):
                     state.add(value, weight)
             else:
                 state.skip(weight)
-            self.nonfinite += 1
+            self.nonfinite, self.is_clean = self.nonfinite + 1, False
 
     def replay(self, backlog: Backlog, fetched: Fetched) -> None:
         """Add the backlog to the state, given the host's copies of its tensors."""
@@ -165,7 +167,7 @@ class Accumulator(View, Generic[S]):
         while backlog.pending:
             value, weight = backlog.pending.popleft()
             self._add_screened(fetched[value], fetched[weight])
-        self.backlog, self._direct = None, self._shape == ()
+        self.backlog, self._direct, self.is_clean = None, self._shape == (), not (self.nonfinite or self.negative)
 
     def view(self, last: int | None) -> View:
         """Give this rank's view, which without ``last`` follows all later updates."""

@@ -8,11 +8,23 @@ import numpy as np
 import torch
 
 from ignite_meters.states.saved import Saved
+from ignite_meters.states.scalar_pair import ScalarPair
 from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
-from ignite_meters.states.values import Value, convert, move_beside, plain_float, shape_of, to_result, to_value
+from ignite_meters.states.values import (
+    Value,
+    convert,
+    move_beside,
+    shape_of,
+    to_result,
+    to_tensor,
+    to_value,
+)
 
 Measure = Callable[[torch.Tensor, torch.Tensor], Mapping[str, Any]]
 Summarize = Callable[[str, Mapping[str, Any]], Any]
+
+
+_Tensor = torch.Tensor
 
 
 class _Kind(NamedTuple):
@@ -38,40 +50,48 @@ KINDS = {
 class Fields(State):
     """Named values that each add up, keep their lowest or highest, or keep each rank's latest."""
 
-    __slots__ = ("held", "kinds", "measure", "owner", "rows", "summarize", "value_shape")
+    __slots__ = ("_are_plain", "_scalars", "held", "kinds", "measure", "owner", "rows", "summarize", "value_shape")
 
-    def __init__(self, owner: str, kinds: Mapping[str, str], measure: Measure, summarize: Summarize) -> None:
-        self.owner, self.kinds, self.measure, self.summarize = owner, kinds, measure, summarize
+    def __init__(
+        self, owner: str, kinds: Mapping[str, str], measure: Measure, summarize: Summarize, scalars: ScalarPair
+    ) -> None:
+        self.owner, self.kinds, self.measure, self.summarize, self._scalars = owner, kinds, measure, summarize, scalars
         self.count = 0.0
         self.held: dict[str, Value] = {}
-        self.rows = False
+        self.rows = self._are_plain = False
         self.value_shape: tuple[int, ...] = ()
 
     def blank(self) -> "Fields":
-        return Fields(self.owner, self.kinds, self.measure, self.summarize)
+        return Fields(self.owner, self.kinds, self.measure, self.summarize, self._scalars)
 
-    def _terms(self, value: torch.Tensor, weight: torch.Tensor) -> dict[str, Any]:
+    def _measured(self, value: torch.Tensor, weight: torch.Tensor) -> Mapping[str, Any]:
         terms = self.measure(value, weight)
-        if not isinstance(terms, Mapping) or terms.keys() != self.kinds.keys():
+        if not (type(terms) is dict or isinstance(terms, Mapping)) or terms.keys() != self.kinds.keys():
             raise ValueError(f"{self.owner}: measure() must return a dict of {list(self.kinds)}, but gave {terms!r}.")
-        return {name: self._converted(term, "field", name) for name, term in terms.items()}
+        return terms
 
     def _converted(self, raw: object, role: str, name: str) -> Any:
-        number = plain_float(raw)
-        return number if number == number else convert(raw, f"{self.owner}: the {role} {name!r}")
+        return convert(raw, f"{self.owner}: the {role} {name!r}")
 
     def combine(self, terms: Mapping[str, Any], count: float, shape: tuple[int, ...]) -> None:
+        """Take in a term for each field."""
         combined: dict[str, Value] = {}
+        before, scalars, are_plain = self.held, self._scalars, True
         for name, kind in self.kinds.items():
-            held, term = self.held.get(name), terms[name]
-            if type(held) is float and type(term) is float:
-                combined[name] = KINDS[kind].on_floats(held, term)
-            elif held is None:
-                combined[name] = to_value(term)
-            else:
+            held, term = before.get(name), terms[name]
+            if term is scalars.weight:
+                term = scalars.numbers[1]
+            elif type(term) is _Tensor and not term.ndim:
+                term = term.item()
+            if type(term) is float and type(held) is float and kind != "each":
+                combined[name] = held + term if kind == "sum" else KINDS[kind].on_floats(held, term)
+                continue
+            term, are_plain = self._converted(term, "field", name), False
+            if held is not None:
                 self._require_shape(name, shape_of(held), shape_of(term))
-                combined[name] = to_value(KINDS[kind].on_arrays(held, term))
-        self.held, self.count, self.value_shape = combined, self.count + count, shape
+            combined[name] = to_value(term if held is None else KINDS[kind].on_arrays(held, term))
+        self.value_shape, self._are_plain = shape, are_plain
+        self.held, self.count = combined, self.count + count
 
     def _require_shape(self, name: str, before: tuple[int, ...], now: tuple[int, ...]) -> None:
         if before != now:
@@ -80,20 +100,22 @@ class Fields(State):
             )
 
     def add(self, value: Value, weight: float) -> None:
-        # Through NumPy, since that is the quickest way to a new float64 CPU tensor.
-        values, weights = np.array(value), np.array(weight)
-        self.combine(self._terms(torch.from_numpy(values), torch.from_numpy(weights)), 1.0, values.shape)
+        if type(value) is float:
+            scalars = self._scalars
+            scalars.fill(value, weight)
+            self.combine(self._measured(scalars.value, scalars.weight), 1.0, ())
+        else:
+            self.combine(self._measured(to_tensor(value), to_tensor(weight)), 1.0, shape_of(value))
 
     def shape(self) -> tuple[int, ...] | None:
         return self.value_shape if self.count else None
 
     def stat(self, name: str) -> Value | None:
-        fields: dict[str, Any] = dict(self.held)
-        for field, value in fields.items():
-            if self.kinds[field] == "each" and not self.rows:
-                fields[field] = to_result(np.array([value]))
-            elif type(value) is not float:
-                fields[field] = to_result(value)
+        if not self.count:
+            return None
+        fields: dict[str, Any] = self.held.copy()
+        for field, value in () if self._are_plain else fields.items():
+            fields[field] = to_result(np.array([value]) if self.kinds[field] == "each" and not self.rows else value)
         result = self.summarize(name, fields)
         return result if result is None or type(result) is float else to_value(self._converted(result, "stat", name))
 
@@ -128,8 +150,8 @@ class Fields(State):
         folded["value"] = block.values[0]
         for value, weight, kept in zip(block.values, block.weights, block.kept, strict=True):
             is_first = folded["count"] == 0 if "count" in folded else torch.ones_like(kept)
-            for name, term in self._terms(value, weight).items():
-                term = move_beside(term, value)
+            for name, term in self._measured(value, weight).items():
+                term = move_beside(self._converted(term, "field", name), value)
                 held = folded.get(f"field {name}", term)
                 self._require_shape(name, shape_of(held), shape_of(term))
                 combined = torch.where(is_first, term, KINDS[self.kinds[name]].on_tensors(held, term))

@@ -39,6 +39,8 @@ class Laps(Sketch):
         )
 
     def stat(self, name: str) -> float | None:
+        if not self.count:
+            return None
         if name == "count":
             return self.items
         seconds = (self.sum / self.items if self.items else None) if name == "mean" else super().stat(name)

@@ -10,6 +10,8 @@ import numpy as np
 
 from ignite_meters.states.values import Array, Value
 
+# Up to this many numbers, NumPy takes longer to get going than Python takes to sort them.
+_FEW = 32
 _NAME = re.compile(r"p(\d+(?:\.\d+)?)")
 
 
@@ -24,25 +26,33 @@ def fraction_of(stat: str) -> float | None:
 
 def percentile(values: Array, fraction: float) -> Value:
     """Give a percentile along the first axis. A NaN sorts last, and makes every percentile NaN, as in NumPy."""
+    count = len(values)
+    if count <= _FEW and values.ndim == 1:
+        numbers = values.tolist()
+        if (total := sum(numbers)) == total:  # Python cannot sort a NaN.
+            numbers.sort()
+            return interpolate(numbers.__getitem__, count, fraction)  # type: ignore[no-any-return]
     ordered = values.copy()
-    ordered.sort(0)
     if ordered.ndim == 1:
-        highest = ordered.item(-1)
-        return highest if highest != highest else interpolate(ordered.item, len(ordered), fraction)
+        ordered.sort()
+        value_at = ordered.item
+        highest = value_at(-1)
+        return highest if highest != highest else interpolate(value_at, count, fraction)
+    ordered.sort(0)
     with np.errstate(all="ignore"):
-        return np.where(np.isnan(ordered[-1]), np.nan, interpolate(ordered.__getitem__, len(ordered), fraction))
+        return np.where(np.isnan(ordered[-1]), np.nan, interpolate(ordered.__getitem__, count, fraction))
 
 
 def interpolate(value_at: Callable[[int], Any], count: int, fraction: float) -> Any:
     """Interpolate between the two sorted values around ``fraction``."""
     position = fraction * (count - 1)
     below = math.floor(position)
-    part = position - below
-    if part == 0:
-        return value_at(below)
-    lower, upper = value_at(below), value_at(below + 1)
+    part, lower = position - below, value_at(below)
+    if part == 0.0:
+        return lower
+    upper = value_at(below + 1)
     step = upper - lower
-    # The first form is exact for equal neighbours; the second keeps an infinity from turning into NaN.
+    # The last form is exact for equal neighbours; this one keeps an infinity from turning into NaN.
     if isinstance(step, float) and not math.isfinite(step):
         return lower * (1 - part) + upper * part
     return lower + step * part

@@ -45,9 +45,8 @@ class Rate(State):
     def settings(self) -> str:
         return "" if self.window is None else f" with window={self.window}"
 
-    def announce(self, pauses: float) -> None:
-        """Count an update, whose items may stay on a device for a while, and the pauses since the one before."""
-        self.count += 1.0
+    def add_pauses(self, pauses: float) -> None:
+        """Add the pauses since the update before. A window needs this for every update."""
         if self.window is not None:
             recent = self.recent_pauses
             self.pauses -= recent[0] if len(recent) > self.window else 0.0
@@ -80,7 +79,7 @@ class Rate(State):
             return items / seconds if seconds > 0.0 else None
         if name == "per_worker":
             return items / seconds / self.workers if seconds > 0.0 else None
-        return items if name == "count" else seconds
+        return None if not self.count else items if name == "count" else seconds
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
         real, provisional = (0.0, self.items) if self.provisional else (self.items, 0.0)

@@ -42,17 +42,12 @@ class Recent(State):
     def add(self, value: Value, weight: float) -> None:
         if self._end == len(self._weights):
             self._make_room(shape_of(value))
-        end, overall = self._end, self.overall
-        self._values[end], self._weights[end] = value, weight
-        new = (
-            end + 1,
-            self.count + 1.0,
-            overall.sum + weight * value,
-            overall.weight + weight,
-            overall.count + 1.0,
-            value,
-        )
-        self._end, self.count, overall.sum, overall.weight, overall.count, overall.latest = new
+        end = self._end
+        self._values[end] = value
+        self._weights[end] = weight
+        # The window first: it may hold values that the totals lack, as it does after a resume on more ranks.
+        self._end, self.count = end + 1, self.count + 1.0
+        self.overall.add(value, weight)
 
     def _make_room(self, shape: tuple[int, ...]) -> None:
         held_values, held_weights = self.window()
@@ -76,14 +71,17 @@ class Recent(State):
         return self._values.shape[1:] if self.count else None
 
     def stat(self, name: str) -> Value | None:
-        values, weights = self.window()
+        if not self.count:
+            return None
         if (fraction := fraction_of(name)) is not None:
-            return percentile(values, fraction)
+            values, end = self._values, self._end
+            return percentile(values[end - self.size if end > self.size else 0 : end], fraction)
+        values, weights = self.window()
         if name == "count":
             return float(len(values))
         if name in _OVERALL:
             # After a resume on more ranks, a rank may hold some of the window and none of the totals.
-            return self.overall.stat(_OVERALL[name]) if self.overall.count else None
+            return self.overall.stat(_OVERALL[name])
         with np.errstate(all="ignore"):
             if name == "mean":
                 return to_value((values.T @ weights).T / weights.sum())

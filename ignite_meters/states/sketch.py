@@ -49,6 +49,8 @@ class Sketch(State):
         return () if self.count else None
 
     def stat(self, name: str) -> float | None:
+        if not self.count:
+            return None
         if name == "mean":
             return self.sum / self.count
         if name == "std":

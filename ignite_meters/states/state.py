@@ -75,7 +75,7 @@ class Summary(Protocol):
         """The number of updates it holds."""
 
     def stat(self, name: str) -> Value | None:
-        """Give a stat, or None where it is undefined. Only called when there is data."""
+        """Give a stat, or None where it is undefined or there is no data."""
 
 
 class State(ABC):

@@ -22,13 +22,15 @@ class Totals(State):
         return Totals()
 
     def add(self, value: Value, weight: float) -> None:
-        total = self.sum + weight * value
-        self.sum, self.weight, self.count, self.latest = total, self.weight + weight, self.count + 1.0, value
+        self.latest = value  # Apart, since three targets need no tuple. It means nothing until it is counted.
+        self.sum, self.weight, self.count = self.sum + weight * value, self.weight + weight, self.count + 1.0
 
     def shape(self) -> tuple[int, ...] | None:
         return shape_of(self.sum) if self.count else None
 
     def stat(self, name: str) -> Value | None:
+        if not self.count:
+            return None
         if name == "mean":
             return self.sum / self.weight
         value: Value = getattr(self, name)
@@ -53,7 +55,7 @@ class Totals(State):
             self.sum, self.weight, self.count, self.latest = total, weight, count, folded["latest"]
 
     def dump(self) -> dict[str, Any]:
-        sum_, latest = to_result(self.sum), to_result(self.latest)
+        sum_, latest = to_result(self.sum), to_result(self.latest if self.count else 0.0)
         return {"sum": sum_, "weight": self.weight, "count": self.count, "latest": latest}
 
     def load(self, saved: Saved) -> "Totals":

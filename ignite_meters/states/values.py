@@ -51,7 +51,7 @@ def plain_float(raw: Any, takes_tensors: bool = True) -> float:
     return raw if type(raw) is float else math.nan
 
 
-def to_tensor(numbers: Array | list[float]) -> torch.Tensor:
+def to_tensor(numbers: Value | list[float]) -> torch.Tensor:
     """Copy to the CPU, whatever the default device is."""
     return torch.tensor(numbers, dtype=torch.float64, device="cpu")
 

@@ -9,10 +9,12 @@ ZERO_WITHOUT_DATA = ("sum", "count", "nonfinite")
 class View:
     """The state of one meter, on one rank or merged, with the counts of the input that it flagged."""
 
-    __slots__ = ("from_tensors", "negative", "nonfinite", "state")
+    __slots__ = ("from_tensors", "negative", "nonfinite", "stat_of_state", "state")
 
     def __init__(self, state: Summary, nonfinite: float, negative: float, from_tensors: bool) -> None:
-        self.state, self.nonfinite, self.negative, self.from_tensors = state, nonfinite, negative, from_tensors
+        self.nonfinite, self.negative, self.from_tensors = nonfinite, negative, from_tensors
+        # Looking the method up at each read is slow, since one loop reads states of many classes.
+        self.state, self.stat_of_state = state, state.stat
 
     @property
     def is_empty(self) -> bool:

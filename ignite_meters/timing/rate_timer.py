@@ -24,14 +24,17 @@ class RateTimer(Timer):
         self._step_end: float | None = None
         self.sleep()
 
-    def record(self, count: object) -> None:
+    def record(self, count: Any) -> None:
         """Check a count at once, and add it when its time is known."""
-        number = plain_float(count, self._accumulator.from_tensors)
-        if 0.0 <= number < 1e300:
-            self.timeline.mark(self._add, number)
-        else:
+        is_plain = type(count) is int and count >= 0 and count < 1_000_000_000
+        number = float(count) if is_plain else plain_float(count, self._accumulator.from_tensors)
+        if not (number >= 0.0 and number < 1e300):
             self.timeline.mark(self._add, self._accumulator.check(count))
             self.timeline.flush(wait=False)  # A tensor belongs in the backlog, which bounds their memory.
+        elif self._step_end is None or self.timeline.defers:
+            self.timeline.mark(self._add, number)
+        else:
+            self._add(number)
 
     def reset(self) -> None:
         super().reset()
@@ -56,7 +59,7 @@ class RateTimer(Timer):
 
     def step_ended(self, position: Position) -> None:
         # The step's count comes after other handlers have run, and is timed here.
-        self._step_end = self.now
+        self._step_end = (self._paused_at if self._depth else self.timeline.now) - self._left_out
 
     def _sleep(self, _: object) -> None:
         super()._sleep(_)
@@ -75,19 +78,25 @@ class RateTimer(Timer):
         if now is None:
             now = self.now
         accumulator = self._accumulator
-        if (self.warmup.is_over and not accumulator.state.provisional) or self._warm_up():
+        state = accumulator.state if self.warmup.is_over and not accumulator.state.provisional else self._warm_up()
+        if state is not None:
             seconds = now - self._counted_until if now > self._counted_until else 0.0
-            accumulator.state.announce(self.pauses - self._pauses_counted)
-            accumulator.record(count if type(count) is float else count._replace(weight=float(seconds)), seconds)
+            state.count += 1.0  # Here and not in the state, which a count on a device reaches much later.
+            if state.window is not None or self.pauses != self._pauses_counted:
+                state.add_pauses(self.pauses - self._pauses_counted)
+            if type(count) is float and accumulator.backlog is None:
+                state.add(count, seconds)  # `record` has screened it.
+            else:
+                accumulator.record(count if type(count) is float else count._replace(weight=seconds), seconds)
         self._counted_until, self._pauses_counted, self._idle_since = now, self.pauses, None
 
-    def _warm_up(self) -> bool:
-        """Prepare the state for a count in or just after warm-up, and say whether to keep that count."""
-        state = self._accumulator.state
+    def _warm_up(self) -> Rate | None:
+        """Give the state that takes a count in or just after warm-up, or None if that count is left out."""
+        accumulator = self._accumulator
         if self.warmup.count():
-            if state.provisional:
-                self._accumulator.hold(state.blank())
-            return True
-        if not state.count:
-            state.provisional = True
-        return state.provisional
+            if accumulator.state.provisional:
+                accumulator.hold(accumulator.state.blank())
+            return accumulator.state
+        if not accumulator.state.count:
+            accumulator.state.provisional = True
+        return accumulator.state if accumulator.state.provisional else None

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -11,18 +11,20 @@ from ignite_meters.timing import sections
 from ignite_meters.timing.cuda_clock import CudaClock
 
 Clock: TypeAlias = Callable[[], float]
+Callback: TypeAlias = Callable[[Any], object]
 
 _MOST_PENDING = 512
 
 
 class Timeline:
-    """A queue of marks. Each is a stamp, the section that is open from then on, and something to do with its time.
+    """A series of marks. Each is a stamp, the section that is open from then on, and something to do with its time.
 
-    Marking only takes the stamp. The rest waits for ``flush``, for two reasons. A device tells an instant's time only
-    once it gets there. And a real step flushes the processor's caches, so that work costs far less in a batch than
-    between two steps.
+    On a device, and once sections are timed, marking only takes the stamp, and the rest waits for ``flush``. A device
+    tells an instant's time only when it gets there. And a real step flushes the processor's caches, so that the work of
+    several marks for each step costs far less in a batch.
 
     Attributes:
+        defers: Whether marks wait for ``flush``.
         open_section: The section that the host is in.
         now: The time of the mark that is being handled, or else of the latest one that was.
         section: The section that was open at ``now``.
@@ -31,7 +33,7 @@ class Timeline:
     """
 
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
-        self.clock, self.device = clock, device
+        self.clock, self.device, self.defers = clock, device, device is not None
         self.open_section = self.section = sections.OUTSIDE
         self.now = 0.0
         self.totals: defaultdict[str, float] = defaultdict(float)
@@ -41,21 +43,25 @@ class Timeline:
         self.lock = threading.RLock()
         self._cuda = None if self.device is None else CudaClock(self.device)
         self._stamp: Callable[[], Any] = self.clock if self._cuda is None else self._cuda.stamp
-        self._pending: deque[tuple[Any, str, Callable[[Any], object] | None, Any]] = deque()
+        self._pending: deque[tuple[Any, str, Sequence[Callback], Any]] = deque()
         self._is_flushing = False
 
     def __getstate__(self) -> dict[str, Any]:
         self.flush()
-        return {name: vars(self)[name] for name in ("clock", "device", "open_section", "section", "now", "totals")}
+        return {name: value for name, value in vars(self).items() if name != "lock" and not name.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._set_up()
 
+    def time_sections(self) -> None:
+        if not self.defers:
+            self.defers, self.now = True, self.clock()
+
     def enter(self, section: str) -> None:
         """End the open section, with all that is nested in it, and begin another."""
         self.open_section = section
-        self._pending.append((self._stamp(), section, None, None))
+        self._pending.append((self._stamp(), section, (), None))
 
     def begin(self, nested: str) -> None:
         """Begin a section such as ``"step/forward"``, if the one that it belongs in is open."""
@@ -66,12 +72,21 @@ class Timeline:
         if self.open_section == nested:
             self.enter(nested.rpartition("/")[0])
 
-    def mark(self, action: Callable[[Any], object] | None, argument: Any = None, section: str | None = None) -> None:
-        """Have ``action(argument)`` called with ``now`` at this instant, and perhaps enter a section too."""
+    def mark(self, action: Callback, argument: Any = None) -> None:
+        """Have ``action(argument)`` called with ``now`` at this instant."""
+        self.mark_all((action,), argument, None)
+
+    def mark_all(self, actions: Sequence[Callback], argument: Any, section: str | None) -> None:
+        """Mark once for several actions, and perhaps enter a section too."""
+        if not self.defers:
+            self.now = self.clock()
+            for action in actions:
+                action(argument)
+            return
         if section is not None:
             self.open_section = section
         pending = self._pending
-        pending.append((self._stamp(), self.open_section, action, argument))
+        pending.append((self._stamp(), self.open_section, actions, argument))
         if len(pending) > _MOST_PENDING:
             self.flush(wait=False)
 
@@ -86,11 +101,11 @@ class Timeline:
                 if cuda is not None and wait:
                     cuda.wait_for([mark[0] for mark in pending.copy()])
                 while pending and (cuda is None or pending[0][0].query()):
-                    stamp, section, action, argument = pending.popleft()
+                    stamp, section, actions, argument = pending.popleft()
                     now = stamp if cuda is None else self.now + cuda.advance_to(stamp)
                     totals[self.section] += now - self.now
                     self.now, self.section = now, section
-                    if action is not None:
+                    for action in actions:
                         action(argument)
             finally:
                 self._is_flushing = False
@@ -98,6 +113,6 @@ class Timeline:
     def present(self) -> float:
         """Handle all marks, and give the time as it is now. On a device this waits."""
         if self._cuda is not None and self._cuda.has_stamped:
-            self.mark(None)
+            self.enter(self.open_section)
         self.flush()
         return self.clock() if self._cuda is None else self.now

@@ -38,6 +38,8 @@ class Timer(Listener):
     def move_to(self, timeline: Timeline) -> None:
         if timeline is not self.timeline:
             active, self.timeline = self.present(), timeline
+            if self.reads_sections:
+                timeline.time_sections()
             timeline.mark(self._continue_from, active)
 
     def pause(self, cause: int) -> None:

@@ -17,9 +17,10 @@ from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.tree.keys import join
 from ignite_meters.tree.node import Edge, Face, Node, Role, selectors_of, timers_of, walk
 from ignite_meters.tree.options import Feeding, Spec, Stat
-from ignite_meters.tree.reading import Occasion, Read, Reader, Request
+from ignite_meters.tree.reading import Occasion, Reader, Request
 from ignite_meters.tree.readings import Derived, MembersReader, Readings, stat_for_member
 from ignite_meters.tree.selectors import Feed, Key, Step, entries_of, name_of_key
+from ignite_meters.tree.stat_reads import Read
 
 
 class CollectionNode(Node):

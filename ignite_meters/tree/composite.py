@@ -11,7 +11,8 @@ from ignite_meters.tree.formatting import rounded
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node, Role, link
 from ignite_meters.tree.options import Spec, names_in
-from ignite_meters.tree.reading import Read, Request
+from ignite_meters.tree.reading import Request
+from ignite_meters.tree.stat_reads import Read
 
 
 class PerRankNode(Leaf[PerRank]):

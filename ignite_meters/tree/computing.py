@@ -11,7 +11,8 @@ from ignite_meters.states.view import ZERO_WITHOUT_DATA
 from ignite_meters.tree import formatting
 from ignite_meters.tree.node import Node
 from ignite_meters.tree.options import Stat, names_in
-from ignite_meters.tree.reading import Occasion, Read, Reader, Request, lent_views
+from ignite_meters.tree.reading import Occasion, Reader, Request, lent_views
+from ignite_meters.tree.stat_reads import Read
 
 
 def _own_reader(node: Node, request: Request) -> Read:

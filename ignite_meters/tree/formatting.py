@@ -1,7 +1,8 @@
 """Rounds results and renders them as text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from string import Formatter
 from typing import Any
 
@@ -22,6 +23,22 @@ def rounded(result: Result, ndigits: int | None) -> Result:
     # From 2**53 on a float has no fraction, and scaling it by the digits could overflow.
     result = torch.where((result.abs() >= 2**53) & (ndigits > 0), result, result.round(decimals=ndigits))
     return result.long() if ndigits == 0 and (result.abs() < 2**63).all() else result
+
+
+def float_rounder(ndigits: int | None) -> Callable[[float], Any] | None:
+    """Give ``rounded`` for floats, made quick: Python's ``round`` goes through decimal digits, and takes 1 µs."""
+    if ndigits is None or not 0 < ndigits < 16:
+        return None if ndigits is None else partial(rounded, ndigits=ndigits)
+    scale = 10.0**ndigits
+
+    def round_it(value: float) -> float:
+        scaled = value * scale
+        # Away from a tie, the product's own rounding cannot change which whole number is nearest.
+        if -1e12 < scaled < 1e12 and -0.499 < (whole := (scaled + 0.5) // 1.0) - scaled < 0.499:
+            return whole / scale
+        return round(value, ndigits)
+
+    return round_it
 
 
 def render(value: Any, spec: str = "") -> str:

@@ -6,7 +6,8 @@ from typing import Any
 from ignite_meters.distributed.reading import Views
 from ignite_meters.tree.node import Node, Role, link
 from ignite_meters.tree.options import Spec
-from ignite_meters.tree.reading import Read, Request, read_of
+from ignite_meters.tree.reading import Request, read_of
+from ignite_meters.tree.stat_reads import Read
 
 
 class FormulaNode(Node):

@@ -18,10 +18,11 @@ def by_key(name: str, result: Any) -> dict[str, Any]:
     """Flatten a value, a dict of them, or None for no data."""
     if not isinstance(result, dict):
         return {} if result is None else {name: _unwrapped(result)}
-    return {
-        join(name, key) if name else key: value if type(value) is float else _unwrapped(value)
-        for key, value in result.items()
-    }
+    values = {join(name, key): value for key, value in result.items()} if name else result
+    for value in values.values():
+        if type(value) is not float:
+            return {key: _unwrapped(value) for key, value in values.items()}
+    return values
 
 
 def _unwrapped(value: Any) -> Any:

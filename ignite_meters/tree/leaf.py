@@ -1,15 +1,13 @@
 """A node with numbers of its own."""
 
-from typing import Any, Generic
+from typing import Generic
 
-from ignite_meters.distributed.reading import Views
 from ignite_meters.states.accumulator import Accumulator
 from ignite_meters.states.state import S
-from ignite_meters.states.values import to_result
-from ignite_meters.tree.formatting import rounded
 from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Spec, names_in
-from ignite_meters.tree.reading import Read, Request
+from ignite_meters.tree.reading import Request
+from ignite_meters.tree.stat_reads import Read, StatRead
 
 
 class Leaf(Node, Generic[S]):
@@ -26,20 +24,10 @@ class Leaf(Node, Generic[S]):
         stat, ndigits = request.stat or self.spec.stat, self.ndigits
         index = request.ask(self, names_in(stat))
         if isinstance(stat, str):
-            return _stat_reader(index, stat, ndigits)
-        reads = {name: _stat_reader(index, name, ndigits) for name in stat}
+            return StatRead(index, stat, ndigits)
+        reads = {name: StatRead(index, name, ndigits) for name in stat}
         return lambda views: {name: value for name, read in reads.items() if (value := read(views)) is not None} or None
 
     def reset(self) -> None:
         super().reset()
         self.accumulator.hold(self.accumulator.state.blank())
-
-
-def _stat_reader(index: int, stat: str, ndigits: int | None) -> Read:
-    def read(views: Views) -> Any:
-        value = views[index].stat(stat)
-        if type(value) is float:
-            return value if ndigits is None else rounded(value, ndigits)
-        return None if value is None else rounded(to_result(value), ndigits)
-
-    return read

@@ -15,13 +15,15 @@ from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.position import Listener
 from ignite_meters.timing.timer import Timer
+from ignite_meters.tree.feeds import ValueFeed
 from ignite_meters.tree.keys import join
 from ignite_meters.tree.options import Feeding, Period, Policy, Spec, Stat, check_stat
 from ignite_meters.tree.selectors import WHOLE_OUTPUT, Feed, Selector, Step
 from ignite_meters.tree.triggers import Trigger
 
 if TYPE_CHECKING:
-    from ignite_meters.tree.reading import Read, Request
+    from ignite_meters.tree.reading import Request
+    from ignite_meters.tree.stat_reads import Read
 
 
 class Face(Protocol):
@@ -186,7 +188,7 @@ class Node:
         """Give a function that passes a step's value to ``update``, with its weight if one is selected."""
         selector, weight_selector = self.selector or WHOLE_OUTPUT, self.spec.weight
         if weight_selector is None:
-            return selector.pipe(self, update)
+            return ValueFeed(selector, self, update)
         select, select_weight = selector.bind(self), weight_selector.bind(self)
 
         def feed(step: Step) -> None:

@@ -15,13 +15,12 @@ from ignite_meters.states.view import View
 from ignite_meters.timing.timeline import Timeline
 from ignite_meters.tree.node import Node, timers_of, walk
 from ignite_meters.tree.options import PERCENTILES, Stat
+from ignite_meters.tree.stat_reads import Read
 
 if TYPE_CHECKING:
     from ignite_meters.tree.leaf import Leaf
 
 Path: TypeAlias = tuple[str, ...]
-Read: TypeAlias = Callable[[Views], Any]
-"""Gives a value, a dict of them, or None without data."""
 
 lent_views: ContextVar[Mapping[Accumulator[Any], View] | None] = ContextVar("lent_views", default=None)
 
@@ -119,7 +118,7 @@ class Reader:
         self.queries = [_query(path, leaf, tuple(stats), request) for (path, leaf), (_, stats) in request.asked.items()]
         self._accumulators = [query.accumulator for query in self.queries]
         nodes = list(dict.fromkeys(node for _, root in self._roots for node in walk(root)))
-        self._timelines = list(dict.fromkeys(timer.timeline for timer in timers_of(*nodes)))
+        self._timelines = list(dict.fromkeys(timer.timeline for timer in timers_of(*nodes) if timer.timeline.defers))
         self._to_flush: list[Timeline | Node] = [
             *self._timelines,
             *(node for node in nodes if type(node).flush is not Node.flush),
@@ -141,7 +140,7 @@ class Reader:
             each.flush()
         accumulators = self._accumulators
         for accumulator in accumulators:
-            if accumulator.backlog is not None or accumulator.nonfinite or accumulator.negative:
+            if not accumulator.is_clean:
                 settle(accumulators)
                 for flagged in accumulators if refuses_bad_input else ():
                     flagged.raise_deferred(flagged)

@@ -8,7 +8,8 @@ from ignite_meters.tree import formatting
 from ignite_meters.tree.keys import by_key
 from ignite_meters.tree.node import Edge, Node
 from ignite_meters.tree.options import Stat, has_stat, names_in
-from ignite_meters.tree.reading import Read, Request, read_of
+from ignite_meters.tree.reading import Request, read_of
+from ignite_meters.tree.stat_reads import NamedReads, Read
 
 Derive: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
@@ -56,6 +57,7 @@ class MembersReader:
         for edge in entries:
             if isinstance(edge, Edge) and (stat := stat_for_member(edge.child, request.stat)) != ():
                 self._add(edge.name, edge.child, request.below(edge.name)._replace(stat=stat, is_keyed=True))
+        self._named_reads = NamedReads(self._reads)
 
     def _add(self, name: str, member: Node, request: Request) -> None:
         self._reads.append((name, read_of(member, request)))
@@ -67,20 +69,15 @@ class MembersReader:
             self._field_reads.append((name, member.reader(request._replace(stat=spec.fmt_stats or None))))
 
     def read(self, views: Views) -> "Readings":
-        readings = Readings(self._display)
-        values = readings.values
-        for name, read in self._reads:
-            result = read(views)
-            if type(result) is float and name not in values:
-                values[name] = result
-            else:
-                readings.keep(name, result)
-        for name, read in self._field_reads:
-            readings.fields[name] = read(views)
-        waiting = self._derived
-        # One derived value may need another, whatever their order.
-        while waiting and (done := [name for name, function in waiting.items() if readings.derive(name, function)]):
-            waiting = {name: function for name, function in waiting.items() if name not in done}
+        values: dict[str, Any] = {}
+        others: dict[int, Any] = {}
+        self._named_reads.read_into(values, views, others.__setitem__)
+        readings = Readings(self._display, values)
+        if others or self._field_reads or self._derived:
+            for position, result in others.items():
+                readings.keep(self._reads[position][0], result)
+            readings.fields = {name: read(views) for name, read in self._field_reads}
+            readings.derive_all(self._derived)
         return readings
 
 
@@ -99,12 +96,11 @@ class Readings:
     """Every value by its key, hidden ones included. They stay as they are when the members change."""
 
     __slots__ = ("_by_entry", "_display", "fields", "values")
+    fields: dict[str, Any]
+    """For each member with a ``fmt``, the stats that it shows."""
 
-    def __init__(self, display: _Display) -> None:
-        self._display = display
-        self.values = _Needed()
-        self.fields: dict[str, Any] = {}
-        """For each member with a ``fmt``, the stats that it shows."""
+    def __init__(self, display: _Display, values: dict[str, Any]) -> None:
+        self._display, self.values = display, values
         # An entry that is not here is one number under its own name.
         self._by_entry: dict[str, dict[str, Any]] = {}
 
@@ -114,7 +110,13 @@ class Readings:
             raise ValueError(f"{self._display.label}: two entries both give the key {min(clashes)!r}. Rename {name!r}.")
         self.values.update(own)
 
-    def derive(self, name: str, function: Derive) -> bool:
+    def derive_all(self, waiting: Mapping[str, Derive]) -> None:
+        self.values = _Needed(self.values)
+        # One derived value may need another, whatever their order.
+        while done := [name for name, function in waiting.items() if self._derive(name, function)]:
+            waiting = {name: function for name, function in waiting.items() if name not in done}
+
+    def _derive(self, name: str, function: Derive) -> bool:
         """Add a derived value, and say whether there is one."""
         try:
             result = function(self.values)
@@ -139,10 +141,12 @@ class Readings:
     def visible(self) -> dict[str, Any]:
         display = self._display
         if display.is_as_read and not self._by_entry:
-            return {**self.values}
-        ndigits = display.ndigits
+            return self.values.copy()
+        return self._visible_in_order(display.derived, display.ndigits)
+
+    def _visible_in_order(self, derived: set[str], ndigits: int | None) -> dict[str, Any]:
         return {
-            key: formatting.rounded(value, ndigits) if name in display.derived and isinstance(value, float) else value
+            key: formatting.rounded(value, ndigits) if name in derived and isinstance(value, float) else value
             for name, values in self._shown()
             for key, value in values.items()
         }

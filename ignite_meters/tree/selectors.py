@@ -31,7 +31,7 @@ class Step:
         self.keyed = output
         self._flat: dict[str, Any] | None = None
         # For selectors that several meters share, and that must look only once.
-        self.selected: dict[object, Any] = {}
+        self.selected: dict[object, Any] | None = None
 
     def flat(self, label: str) -> dict[str, Any]:
         """Give the output's entries, with those of nested dicts as ``a/b``."""
@@ -91,15 +91,6 @@ class Selector:
         """Give a function from a step to the value, or to None when the step has none."""
         return lambda step: step.output
 
-    def pipe(self, owner: Labelled, update: Callable[[Any], object]) -> Feed:
-        """Give a function that passes a step's value to ``update``."""
-        select = self.bind(owner)
-
-        def feed(step: Step) -> None:
-            update(select(step))
-
-        return feed
-
     def end_epoch(self, owner: Labelled) -> None:
         """Warn about what only a whole epoch can show."""
 
@@ -112,7 +103,7 @@ class Key(Selector):
 
     def __init__(self, key: str | int, *, optional: bool = False) -> None:
         self.key, self.name, self._optional = key, key if isinstance(key, str) else None, optional
-        self._found = False
+        self.was_found = False
         self._seen: dict[str, None] | None = None
 
     def __repr__(self) -> str:
@@ -124,25 +115,11 @@ class Key(Selector):
         def select(step: Step) -> Any:
             output = step.keyed
             if type(output) is dict and key in output:
-                self._found = True
+                self.was_found = True
                 return output[key]
             return self._search(step, owner)
 
         return select
-
-    def pipe(self, owner: Labelled, update: Callable[[Any], object]) -> Feed:
-        key = self.key
-
-        # The lookup of `bind` again, since one call less is a tenth of what a meter costs.
-        def feed(step: Step) -> None:
-            output = step.keyed
-            if type(output) is dict and key in output:
-                self._found = True
-                update(output[key])
-            else:
-                update(self._search(step, owner))
-
-        return feed
 
     def _search(self, step: Step, owner: Labelled) -> Any:
         key, output = self.key, step.keyed
@@ -158,15 +135,15 @@ class Key(Selector):
         if key not in entries and may_be_renamed:
             entries = cast(Mapping[Any, Any], step.flat(owner.label))
         if key in entries:
-            self._found = True
+            self.was_found = True
             return entries[key]
-        if not (self._found or self._optional):
+        if not (self.was_found or self._optional):
             self._seen = self._seen or {}
             self._seen.update(dict.fromkeys(map(str, islice(entries, max(0, _KEYS_SHOWN - len(self._seen))))))
         return None
 
     def end_epoch(self, owner: Labelled) -> None:
-        found, seen, self._found, self._seen = self._found, self._seen, False, None
+        found, seen, self.was_found, self._seen = self.was_found, self._seen, False, None
         if not found and seen is not None:
             message = f"{owner.label}: no step of this epoch gave the key {self.key!r}. The keys seen: {list(seen)}."
             warnings.warn(message, stacklevel=2)
