@@ -40,9 +40,16 @@ def _keeps_handlers_as_triples(engine: Engine) -> bool:
     def probe() -> None:
         """Never called."""
 
-    with engine.add_event_handler(Events.STARTED, probe):
-        handlers = engine._event_handlers
-        return isinstance(handlers, dict) and list(handlers.get(Events.STARTED, ()))[-1:] == [(probe, (), {})]
+    handlers = engine._event_handlers
+    if not isinstance(handlers, dict):
+        return False
+    before = handlers.get(Events.STARTED, [])
+    try:
+        handlers[Events.STARTED] = []  # Another list, since the engine may be in the middle of this one.
+        engine.add_event_handler(Events.STARTED, probe)
+        return [len(entry) for entry in handlers[Events.STARTED]] == [3]
+    finally:
+        handlers[Events.STARTED] = before
 
 
 def handlers_of(engine: Engine, event: object) -> Sequence[Entry]:

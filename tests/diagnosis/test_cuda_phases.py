@@ -4,7 +4,7 @@ import pytest
 import torch
 from ignite.engine import Engine, Events
 
-from ignite_meters import Memory, StepTime, monitor
+from ignite_meters import Memory, StepTime, Throughput, monitor
 from tests.diagnosis.planted import shares
 
 
@@ -91,3 +91,10 @@ def test_queued_kernels_are_compute_on_a_real_gpu():
     peak = torch.cuda.max_memory_allocated()
     assert Memory().compute("device_gib") == peak / 2**30
     assert torch.cuda.max_memory_allocated() == peak
+
+
+def test_a_rate_reads_the_same_device_time_as_the_shares(device):
+    trainer = Engine(lambda engine, batch: device.launch(0.5) or 10)
+    Throughput(float, warmup=1).attach(trainer, "rate", every=100)
+    assert trainer.run(fetching(device, 0.01, 50)).metrics == {"rate": pytest.approx(20, rel=0.001)}
+    assert device.waits <= 2

@@ -1,11 +1,12 @@
 """``every="auto"`` in one process. It reads the clock of the engine's time meters."""
 
 import itertools
+import time
 
 import pytest
 from ignite.engine import Engine
 
-from ignite_meters import Meters, Sum, Throughput
+from ignite_meters import Meters, Stopwatch, Sum, Throughput
 from tests.support.engines import record
 
 FAST = 1 / 256
@@ -57,3 +58,19 @@ def test_a_fixed_interval_beside_it_is_kept(clock):
     auto, fixed = record(engine, "auto"), record(engine, "fixed")
     engine.run([0] * 9)
     assert (sorted(set(auto)), sorted(set(fixed))) == ([1, 5, 9], [1, 3, 6, 9])
+
+
+@pytest.mark.parametrize("every", [1, "auto"])
+@pytest.mark.parametrize(
+    "make",
+    [lambda: Stopwatch(clock=lambda: 0.0), lambda: Throughput(float, clock=time.process_time)],
+    ids=["stopwatch", "rate"],
+)
+def test_a_clock_that_is_not_the_walls_does_not_hold_reports_back(clock, monkeypatch, make, every):
+    monkeypatch.setattr(time, "perf_counter", clock)
+    engine = Engine(lambda engine, batch: clock.advance(1 / 16) or 1)
+    make().attach(engine, "other", every=every)
+    Sum().attach(engine, every="auto")
+    history = record(engine, "sum")
+    engine.run([0] * 48)
+    assert len(set(history)) == 12

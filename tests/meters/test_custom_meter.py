@@ -74,3 +74,18 @@ def test_a_field_that_changes_shape_is_refused():
     with pytest.raises(ValueError, match=r"^Custom.*shape"):
         meter.update(3)
     assert meter.compute().tolist() == [1]
+
+
+def test_measure_may_keep_or_change_its_arguments():
+    kept = []
+
+    def measure(self, value, weight):
+        if value > 1:
+            kept.append(value)
+        return {"total": value.mul_(2), "rows": weight.add_(1).unsqueeze_(0).clone()}
+
+    meter = define({"total": "sum", "rows": "sum"}, measure)()
+    for value in (1, 2, 1, 3, 1):
+        meter.update(value)
+    assert (meter.compute("total"), meter.compute("rows").tolist()) == (16, [10])
+    assert [tensor.item() for tensor in kept] == [4, 6]
