@@ -13,8 +13,8 @@ from benchmarks.workload import make_meters
 from ignite_meters import Mean, Quantiles, Window
 from ignite_meters.distributed.layout import Layout, Outline, unite
 from ignite_meters.distributed.transport import HEADER
-from ignite_meters.meters.nodes import node_of
-from ignite_meters.tree.reading import Occasion, Reader, Request
+from ignite_meters.tree.node import node_of
+from ignite_meters.tree.reading import Reader, Request
 
 WORLD_SIZES = (8, 64, 1024)
 
@@ -48,7 +48,7 @@ def _filled_queries(meters):
     for value in np.random.default_rng(0).lognormal(size=1000).tolist():
         for meter in meters.values():
             meter.update(value)
-    reader = Reader([((name,), node_of(meter)) for name, meter in meters.items()], Request(Occasion.MERGED_REPORT))
+    reader = Reader([((name,), node_of(meter)) for name, meter in meters.items()], Request("merged report"))
     reader.flush()
     return reader.queries
 

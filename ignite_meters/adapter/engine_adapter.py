@@ -11,12 +11,12 @@ from ignite.engine import Engine, Events
 from ignite_meters.adapter import ignite_internals as internals
 from ignite_meters.adapter.events import event_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
+from ignite_meters.adapter.sources import require_unshared_sources
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Plan
 from ignite_meters.timing import sections
-from ignite_meters.timing.position import Position
+from ignite_meters.timing.position import Moment, Position, Trigger
 from ignite_meters.tree.selectors import Step
-from ignite_meters.tree.triggers import Moment, Trigger
 
 _NOTHING: Any = object()
 
@@ -37,9 +37,8 @@ _SECTIONS = {
 class EngineAdapter:
     """All meters of one engine share it. It holds the engine only weakly, so that it can be freed at once."""
 
-    def __init__(self, engine: Engine, check_run: Callable[[Engine], None]) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine: Callable[[], Any] = weakref.ref(engine)
-        self._check_run = check_run
         self._handlers = Handlers()
         # A run that is under way can no longer be watched, so its events must stand in.
         self._is_unwatched = internals.is_running(engine)
@@ -59,19 +58,17 @@ class EngineAdapter:
 
     # What the loop asks
 
-    @property
     def is_running(self) -> bool:
         engine = self._engine()
         return engine is not None and internals.is_running(engine)
 
     def position(self, epoch_start: int, in_epoch: bool) -> Position:
         state = self._engine().state
-        max_iters = getattr(state, "max_iters", None)
-        return Position(
-            state.epoch, state.iteration, state.epoch_length, state.max_epochs, max_iters, epoch_start, in_epoch
-        )
+        limits = state.epoch_length, state.max_epochs, getattr(state, "max_iters", None)
+        return Position(state.epoch, state.iteration, *limits, epoch_start, in_epoch)
 
     def first_epoch_start(self) -> int:
+        """Give the iteration before the first of the epoch that a starting run begins or continues."""
         engine = self._engine()
         return int(engine.state.iteration - internals.done_before_first_epoch(engine))
 
@@ -90,10 +87,12 @@ class EngineAdapter:
         return trigger.filter is None or trigger.filter(self._engine())
 
     def make_room(self, plan: Plan) -> None:
+        """Be ready to call at the moments that a plan of some newcomers needs."""
         if (engine := self._engine()) is not None:  # A collection may outlive its engine.
             self._handlers.reserve(engine, self._actions(plan))
 
     def follow(self, plan: Plan | None) -> None:
+        """Call what the plan needs from now on. With None, ask for the loop's plan before the next call."""
         if plan is None:
             self._handlers.hold_until(self.loop.plan)
         else:
@@ -111,7 +110,7 @@ class EngineAdapter:
             for moment, planned in by_moment.items():
                 actions[Place(event_of(moment), order)] += planned
         for moment in plan.report_moments - {Moment.STEP_END, Moment.EPOCH_END, Moment.RUN_END}:
-            actions[Place(event_of(moment), Order.BEFORE_READERS)].append(partial(self._report_at, moment))
+            actions[Place(event_of(moment), Order.BEFORE_READERS)].append(partial(loop.reporter.report_at, moment))
         for timeline in plan.section_timelines:
             for place, section in _SECTIONS.items():
                 actions[place].append(partial(timeline.enter, section))
@@ -124,7 +123,7 @@ class EngineAdapter:
             actions[Place(Events.INTERRUPT, Order.FIRST)].append(loop.suspend)
         actions[Place(Events.EPOCH_COMPLETED, Order.FIRST)].append(loop.end_epoch)
         if plan.reports_late:
-            actions[Place(Events.EPOCH_COMPLETED, Order.LAST)].append(loop.report_late)
+            actions[Place(Events.EPOCH_COMPLETED, Order.LAST)].append(loop.reporter.report_late)
         # COMPLETED may be skipped after TERMINATE, so the run ends at whichever comes first.
         end_run = partial(self._end_run, actions.pop(Place(Events.COMPLETED, Order.FIRST), []))
         for event in (Events.TERMINATE, Events.COMPLETED):
@@ -145,12 +144,11 @@ class EngineAdapter:
             self.loop.leave(failed)
 
     def _start_run(self) -> None:
-        self._check_run(self._engine())
+        require_unshared_sources(self._engine(), self.loop.attachments)
         self.loop.start_run()
 
     def _start_epoch(self) -> None:
         self.loop.start_epoch()
-        self.loop.plan()
         self._handlers.refresh(self._engine())
 
     def _keep_batch(self) -> None:
@@ -165,12 +163,8 @@ class EngineAdapter:
         self._batch = self._collated = _NOTHING  # Or they would take up memory through the next step.
         loop.reporter.after_step(state.iteration)
 
-    def _report_at(self, moment: object) -> None:
-        self.loop.plan()
-        self.loop.reporter.report_at(moment)
-
     def _end_run(self, actions: list[Action]) -> None:
-        if self.loop.stage is Stage.NO_RUN:
+        if self.loop.stage == "no run":
             return
         for action in actions:
             action()
@@ -181,6 +175,6 @@ class EngineAdapter:
 
 def _stage_of(engine: Engine) -> Stage:
     if not (internals.is_running(engine) or internals.is_interrupted(engine)):
-        return Stage.NO_RUN
+        return "no run"
     is_between = not engine.state.epoch or engine.last_event_name in (Events.STARTED, Events.EPOCH_COMPLETED)
-    return Stage.BETWEEN_EPOCHS if is_between else Stage.IN_EPOCH
+    return "between epochs" if is_between else "in epoch"

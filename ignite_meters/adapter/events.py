@@ -10,8 +10,8 @@ from ignite.metrics.metric import MetricUsage
 
 from ignite_meters.loop.schedule import Every, Schedule
 from ignite_meters.states.values import describe
+from ignite_meters.timing.position import Moment, Trigger
 from ignite_meters.tree.options import is_whole
-from ignite_meters.tree.triggers import Moment, Trigger
 
 Usage: TypeAlias = str | MetricUsage | CallableEventWithFilter | EventsList | None
 

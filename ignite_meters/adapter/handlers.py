@@ -18,10 +18,8 @@ class Order(Enum):
     """Where among an event's handlers."""
 
     FIRST = auto()
-    BEFORE_OTHERS = auto()
-    """First, but only in an event that has other handlers when the epoch starts."""
-    BEFORE_READERS = auto()
-    """Where the first meter was attached, or before the first logger or checkpoint."""
+    BEFORE_OTHERS = auto()  # First, but only in an event that has other handlers when the epoch starts.
+    BEFORE_READERS = auto()  # Where the first meter was attached, or before the first logger or checkpoint.
     LAST = auto()
 
 
@@ -72,12 +70,9 @@ class Handlers:
             if place.order is Order.BEFORE_READERS:
                 index = next((at for at, entry in enumerate(entries) if _reads_metrics(entry)), index)
             # Ignite's call of a handler costs as much as a meter does, so neighbours that will stay so share one.
-            fixed = {slot.fire: slot for other, slot in self._slots.items() if other.order is not Order.LAST}
-            neighbours = [
-                fixed[entry[0]]
-                for entry in entries[max(0, index - 1) : index + 1]
-                if _is_ours(entry) and entry[0] in fixed
-            ]
+            fixed = [slot for other, slot in self._slots.items() if other.order is not Order.LAST]
+            beside = [handler for handler, _, _ in entries[max(0, index - 1) : index + 1]]
+            neighbours = [slot for slot in fixed if slot.fire in beside]
             if neighbours and place.order is not Order.LAST:
                 self._slots[place] = neighbours[0]
             else:

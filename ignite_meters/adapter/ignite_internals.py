@@ -14,8 +14,7 @@ from ignite_meters.states.values import describe
 
 IGNITE_STATES_KEY = "__metric_state_per_rank"
 
-Entry: TypeAlias = tuple[Callable[..., object], Sequence[object], Mapping[str, object]]
-"""A handler, with its arguments and its keyword arguments."""
+Entry: TypeAlias = tuple[Callable[..., object], Sequence[object], Mapping[str, object]]  # A handler and its arguments.
 
 _RUN_METHODS = ("_internal_run", "_internal_run_legacy")
 _NEEDED = (*_RUN_METHODS, "_event_handlers", "_allowed_events", "_internal_run_generator", "_init_iter")
@@ -64,7 +63,6 @@ class RunWatcher(Protocol):
     """Called around each ``run()``."""
 
     def run_entered(self, engine: Engine) -> None: ...
-
     def run_left(self, engine: Engine, failed: bool) -> None: ...
 
 

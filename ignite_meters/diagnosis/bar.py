@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ignite_meters.diagnosis.units import duration, quantity
 from ignite_meters.distributed.world import rank_and_size
-from ignite_meters.loop.sinks import Sink
+from ignite_meters.loop.publishing import Sink
 from ignite_meters.timing.position import Position
 
 _WIDEST = 100

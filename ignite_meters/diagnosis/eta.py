@@ -1,26 +1,20 @@
 """The time until the run ends."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
 
-from ignite_meters.diagnosis.forecast import Forecast, Where
+from ignite_meters.diagnosis.forecast import AT_EPOCH_START, BETWEEN_EPOCHS, IN_EPOCH, Forecast
 from ignite_meters.diagnosis.row_meter import RowMeter
-from ignite_meters.states.pace import paused_most
-from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved
-from ignite_meters.states.view import View
 from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.step_timer import StepTimer
-from ignite_meters.tree.options import TimeOptions, check_whole
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ignite_meters.tree.options import TimeOptions
 
 
 class ETA(RowMeter):
@@ -42,19 +36,15 @@ class ETA(RowMeter):
     """
 
     stats = ("seconds",)
+    _keeps_account = False
 
     def __init__(self, *, warmup: int = 2, **options: Unpack[TimeOptions]) -> None:
-        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
         self._position = Position(0, 0, None, None, None, 0, in_epoch=False)
         self._has_run_epoch = self._is_first_step = False
         self._after_last_step = 0.0
         self._pauses_before_epochs: list[tuple[int, float]] = []
-        super().__init__(**options)
-
-    def _new_timer(self) -> StepTimer:
-        self._timer = StepTimer(self, self._clock, self._warmup)
+        super().__init__(warmup, **options)
         self._timer.on_pause = self._pause_ended
-        return self._timer
 
     @reinit__is_reduced
     def reset(self) -> None:
@@ -76,7 +66,7 @@ class ETA(RowMeter):
                 forecast.epoch_ends.append(self._saved_epoch_end)
             # A pause at the start of a resumed run is off the usual beat.
             for cause, paused in () if position.iteration else self._pauses_before_epochs:
-                forecast.note_pause(cause, Where.BETWEEN_EPOCHS, 0, paused)
+                forecast.note_pause(cause, BETWEEN_EPOCHS, 0, paused)
             forecast.resume_at(position)
         self._position, self._saved_epoch_end = position, None
         self._has_run_epoch = self._is_first_step = True
@@ -84,7 +74,7 @@ class ETA(RowMeter):
     def step_ended(self, position: Position, seconds: float) -> None:
         forecast, before = self._forecast, self._position
         forecast.latest_step = seconds
-        if self._timer.warmup.is_over:
+        if self._timer.is_warm:
             if not self._is_first_step:
                 forecast.steps.append(seconds)
             elif before.iteration == before.epoch_start:  # The first one after a resume in mid-epoch is like neither.
@@ -101,9 +91,9 @@ class ETA(RowMeter):
         if not self._has_run_epoch:
             self._pauses_before_epochs.append((cause, seconds))
             return
-        where = Where.IN_EPOCH
+        where = IN_EPOCH
         if self._timer.timeline.section in (sections.BETWEEN_EPOCHS, sections.OUTSIDE):
-            where = Where.AT_EPOCH_START if self._position.in_epoch else Where.BETWEEN_EPOCHS
+            where = AT_EPOCH_START if self._position.in_epoch else BETWEEN_EPOCHS
         self._forecast.note_pause(cause, where, self._position.iteration, seconds)
 
     def _row(self) -> list[float] | None:

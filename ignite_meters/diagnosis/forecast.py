@@ -1,26 +1,52 @@
 """Projects the rest of a run from how long its parts have taken."""
 
 import math
+import statistics
 from collections import deque
 from collections.abc import Sequence
-from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
-from ignite_meters.diagnosis.recurrence import Recurrence
 from ignite_meters.states.saved import Saved, dump_table
 from ignite_meters.timing.position import Position
 
-_LONG, _SHORT, _EPOCHS_KEPT = 200, 20, 3
+_LONG, _SHORT, _EPOCHS_KEPT, _PAUSES_KEPT = 200, 20, 3, 6
 _STANDARD_ERRORS = 2
 _DURATIONS = ("steps", "first_steps", "epoch_ends")
+# Where in an epoch a pause came, numbered as in format version 1.
+IN_EPOCH, BETWEEN_EPOCHS, AT_EPOCH_START = range(3)
 
 
-class Where(IntEnum):
-    """Where in an epoch a pause came. The numbers are those of format version 1."""
+class Recurrence:
+    """Something that comes every so many iterations, such as a validation."""
 
-    IN_EPOCH = 0
-    BETWEEN_EPOCHS = 1
-    AT_EPOCH_START = 2
+    def __init__(self) -> None:
+        self.seen: list[list[float]] = []  # The latest occurrences, as [iteration, seconds].
+
+    def note(self, iteration: int, seconds: float) -> None:
+        if self.seen and self.seen[-1][0] == iteration:
+            self.seen[-1][1] += seconds
+        else:
+            self.seen = [*self.seen, [iteration, seconds]][-_PAUSES_KEPT:]
+
+    def pass_over(self, iteration: int, epoch_length: int | None) -> None:
+        """Keep the beat when a resumed run skips an occurrence that was due right after its checkpoint."""
+        if seconds := self.seconds_to_come(iteration, iteration, epoch_length):
+            self.note(iteration, seconds)
+
+    def seconds_to_come(self, iteration: int, last_iteration: int, epoch_length: int | None) -> float:
+        """Add up the occurrences from ``iteration`` to the end, both included."""
+        if not self.seen:
+            return 0.0
+        positions = [int(position) for position, _ in self.seen]
+        gaps = [later - earlier for earlier, later in pairwise(positions)]
+        # With only one seen, it is taken to have come after its first full period.
+        period, latest = statistics.median_low(gaps) if gaps else positions[0] or epoch_length, positions[-1]
+        # What has come only once is given up when it is first missed, and a habit when it is missed twice.
+        if not period or period < 0 or iteration - latest > period * (2 if gaps else 1):
+            return 0.0
+        coming = (last_iteration - latest) // period - max(0, iteration - 1 - latest) // period
+        return max(0, coming) * statistics.fmean(seconds for _, seconds in self.seen[-3:])
 
 
 class Forecast:
@@ -31,17 +57,15 @@ class Forecast:
         # An epoch's first step also starts the loader, and its end runs handlers of its own.
         self.first_steps: deque[float] = deque(maxlen=_EPOCHS_KEPT)
         self.epoch_ends: deque[float] = deque(maxlen=_EPOCHS_KEPT)
-        self.latest_step: float | None = None
-        """Stands in while all steps have been warm-up."""
-        self.pauses: dict[tuple[int, int], Recurrence] = {}
-        """By cause and by place in the epoch, since each has a period of its own."""
+        self.latest_step: float | None = None  # Stands in while all steps have been warm-up.
+        self.pauses: dict[tuple[int, int], Recurrence] = {}  # By cause and by place, since each has its own period.
 
     def note_pause(self, cause: int, where: int, iteration: int, seconds: float) -> None:
         self.pauses.setdefault((cause, where), Recurrence()).note(iteration, seconds)
 
     def resume_at(self, position: Position) -> None:
         for (_, where), series in self.pauses.items():
-            if where != Where.AT_EPOCH_START:
+            if where != AT_EPOCH_START:
                 series.pass_over(position.iteration, position.epoch_length)
 
     def _seconds_per_step(self) -> float | None:
@@ -63,7 +87,7 @@ class Forecast:
             seconds += math.ceil(in_later_epochs / length) * (_mean(self.first_steps, step) - step)
             seconds += (1 + in_later_epochs // length) * _mean(self.epoch_ends, 0.0)
         for (_, where), series in self.pauses.items():
-            seconds += series.seconds_to_come(done, done + steps - (where == Where.AT_EPOCH_START), length)
+            seconds += series.seconds_to_come(done, done + steps - (where == AT_EPOCH_START), length)
         return max(0.0, float(seconds))
 
     def dump(self) -> dict[str, Any]:

@@ -40,8 +40,7 @@ class ForwardHooks(Listener):
         self._handles: list[RemovableHandle] = []
 
     def _mark(self, begins: bool) -> None:
-        timeline = self._timer.timeline
-        (timeline.begin if begins else timeline.end)(sections.FORWARD)
+        self._timer.timeline.nest(sections.FORWARD, begins)
 
     def run_started(self, position: Position) -> None:
         self.run_left(position)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ignite_meters.loop.sinks import Sink
+from ignite_meters.loop.publishing import Sink
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.warmup import Warmup
+from ignite_meters.timing.timer import Timer
 
 _MOST_POINTS = 512
 COLUMNS = ("iteration", "loss", "samples/s", "tokens/s")
@@ -37,11 +37,11 @@ class History:
 
 
 class HistorySink(Sink):
-    """Adds a point for each report. The rates are left out until ``warmup`` is over."""
+    """Adds a point for each report. The rates are left out until ``timer`` has warmed up."""
 
-    def __init__(self, warmup: Warmup) -> None:
-        self.history, self._warmup = History(), warmup
+    def __init__(self, timer: Timer) -> None:
+        self.history, self._timer = History(), timer
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
         loss, *rates = (values.get(key, math.nan) for key in COLUMNS[1:])
-        self.history.add([position.iteration, loss, *(rate if self._warmup.is_over else math.nan for rate in rates)])
+        self.history.add([position.iteration, loss, *(rate if self._timer.is_warm else math.nan for rate in rates)])

@@ -1,20 +1,16 @@
 """Peak memory."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
-from ignite_meters.states.view import View
 from ignite_meters.tree.options import Options
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _GIB = 2**30
 
@@ -48,7 +44,8 @@ class Memory(RowMeter):
     stats = ("host_gib", "device_gib")
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        super().__init__(None, **options)
+        super().__init__(0, **options)
+        self._node.listeners.clear()  # It measures no time.
 
     def _default_name(self) -> str:
         stat = self._node.spec.stat

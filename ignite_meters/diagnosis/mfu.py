@@ -1,27 +1,24 @@
 """Model FLOPs utilisation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.peak_rates import PEAK_TFLOPS
 from ignite_meters.meters.time_meter import TimeMeter
-from ignite_meters.states.view import View
-from ignite_meters.tree.composite import Composite, PerRankNode
-from ignite_meters.tree.keys import snake_case
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.tree.composite import Composite
+from ignite_meters.tree.formatting import snake_case
+from ignite_meters.tree.leaf import RateLeaf
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec, TimeOptions, check_whole
-from ignite_meters.tree.rate import RateNode
 from ignite_meters.tree.selectors import Labelled, Select, Selector, SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 Precision = Literal["bf16", "fp16", "tf32", "fp32"]
 
@@ -76,23 +73,6 @@ class _Constant(Selector):
         return lambda _: self._value
 
 
-class _UtilisationNode(Composite):
-    def __init__(self, spec: Spec, face: Face, flops: RateNode, peak: float) -> None:
-        self._flops, self._peak, self._peaks = flops, peak, PerRankNode()
-        super().__init__(spec, face, {"flops": flops, "peaks": self._peaks})
-
-    def check(self, value: object, weight: object = 1.0) -> object:
-        return self._flops.check(value)
-
-    def flush(self) -> None:
-        self._peaks.post([self._peak])
-
-    def summarize(self, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        rate = parts["flops"].stat("rate")
-        peaks: Any = parts["peaks"].stat("rows")
-        return {} if rate is None else {"utilisation": rate / sum(peak for (peak,) in peaks.values())}
-
-
 class MFU(TimeMeter):
     """The share of the devices' peak FLOP/s that the run achieves, published as ``mfu``. It resets each epoch.
 
@@ -135,8 +115,15 @@ class MFU(TimeMeter):
         super().__init__(selector, **options)
 
     def _new_node(self, spec: Spec, face: Face) -> Composite:
-        self._rate = RateNode(Spec.of_part("Throughput", "rate"), None, self._clock, self._warmup)
-        return _UtilisationNode(spec, face, self._rate, self._peak)
+        self._rate = RateLeaf(Spec.of_part("Throughput", "rate"), None, self._clock, self._warmup)
+        return Composite(spec, face, {"flops": self._rate}, "peaks", self._row, self._summarize)
+
+    def _row(self) -> list[float]:
+        return [self._peak]
+
+    def _summarize(self, peaks: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        rate = parts["flops"].stat("rate")
+        return {} if rate is None else {"utilisation": rate / sum(peak for (peak,) in peaks.values())}
 
     def _default_name(self) -> str:
         return snake_case(type(self).__name__)  # A key of FLOPs is no name for their share.

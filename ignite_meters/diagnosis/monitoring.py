@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Iterable
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ignite.engine import Engine
 from torch import nn
@@ -14,7 +14,6 @@ from torch import nn
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
 from ignite_meters.diagnosis.history import COLUMNS, History, HistorySink
-from ignite_meters.diagnosis.loss import Loss
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
 from ignite_meters.diagnosis.probes import FirstOf, Probe
@@ -22,15 +21,17 @@ from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.loop.schedule import Every
+from ignite_meters.meters.average_node import AverageLeaf
 from ignite_meters.meters.collection import Meters
+from ignite_meters.meters.running_average import RunningAverage
 from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.timing.warmup import Warmup
+from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.node import Face
-from ignite_meters.tree.options import Period, Spec
+from ignite_meters.tree.node import Face, node_of, timers_of
+from ignite_meters.tree.options import Spec
 from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
@@ -43,20 +44,12 @@ class _StepTimeByRank(StepTime):
     stats = (*StepTime.stats, "rows")
     _kind = "StepTime"
 
-    @property
-    def warmup(self) -> Warmup:
-        return self._timer.warmup
-
 
 class _StragglersByRank(Stragglers):
     stats = (*Stragglers.stats, "rows")
     _kind = "Stragglers"
     # Hooks slow the model's call, and a process on its own has nobody to be compared with.
     _hooks_when_alone = False
-
-
-class _RunThroughput(Throughput):
-    period: Period = "run"
 
 
 class _MonitorNode(CollectionNode):
@@ -88,8 +81,8 @@ class _MonitorNode(CollectionNode):
 class Monitor(Meters):
     """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one."""
 
-    def __init__(self, warmup: Warmup, progress_bar: bool) -> None:
-        self._warmup_steps, self._history_sink = warmup.left, HistorySink(warmup)
+    def __init__(self, step_timer: Timer, progress_bar: bool) -> None:
+        self._warmup_steps, self._history_sink = step_timer.warmup_left, HistorySink(step_timer)
         super().__init__()
         if progress_bar:
             self._node.listeners.append(Bar())
@@ -157,13 +150,16 @@ def monitor(
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
     step_time = _StepTimeByRank(warmup=warmup, clock=clock)
-    run = Monitor(step_time.warmup, progress_bar)
+    run = Monitor(timers_of(node_of(step_time))[0], progress_bar)
     if loss is not None:
         weight = FirstOf(list(reversed(counts.values())))
-        run.add("loss", Loss(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip"))
+        average = RunningAverage(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip")
+        cast(AverageLeaf, node_of(average)).publishes_nonfinite = True
+        run.add("loss", average)
     for unit, probe in counts.items():
         run.add(f"{unit}/s", Throughput(probe, window=_LIVE_WINDOW, warmup=warmup, nonfinite="skip", clock=clock))
-        run.add(f"_{unit}", _RunThroughput(probe, warmup=warmup, nonfinite="skip", clock=clock))
+        run.add(f"_{unit}", Throughput(probe, warmup=warmup, nonfinite="skip", clock=clock))
+        run[f"_{unit}"].period = "run"
     run.add("_time", step_time)
     for stat in StepTime.stats:
         run.derive(stat, itemgetter(f"_time/{stat}"))

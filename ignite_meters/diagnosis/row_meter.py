@@ -1,71 +1,38 @@
 """The base of meters whose stats come from comparing the ranks."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from typing_extensions import Unpack
 
 from ignite_meters.meters.time_meter import TimeMeter
+from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
 from ignite_meters.states.saved import Commit, Saved
-from ignite_meters.states.view import View
 from ignite_meters.timing.step_timer import StepTimer
-from ignite_meters.tree.composite import Composite, PerRankNode
-from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.composite import Composite
 from ignite_meters.tree.node import Face, Node
-from ignite_meters.tree.options import Feeding, Period, Spec, Stat
-
-
-class _Methods(NamedTuple):
-    row: Callable[[], list[float] | None]
-    summarize: Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
-    dump: Callable[[], dict[str, Any]]
-    stage: Callable[[Saved, bool], Commit]
-
-
-class _RowNode(Composite):
-    def __init__(
-        self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], timer: StepTimer | None, methods: _Methods
-    ) -> None:
-        self._rows, self._timer, self._methods = PerRankNode(), timer, methods
-        super().__init__(spec, face, {**parts, "ranks": self._rows})
-        self.listeners += [timer] if timer else []
-
-    def flush(self) -> None:
-        if self._timer is None:
-            self._rows.post(self._methods.row())
-            return
-        with self._timer.timeline.lock:  # So that no step arrives in the middle of the row.
-            self._rows.post(self._methods.row())
-
-    def summarize(self, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        rows: Any = parts["ranks"].stat("rows")
-        return self._methods.summarize(rows, parts) if rows else {}
-
-    def dump_notes(self) -> dict[str, Any]:
-        return self._methods.dump()
-
-    def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        return self._methods.stage(notes, same_ranks)
+from ignite_meters.tree.options import Period, Spec, Stat, TimeOptions, check_whole
 
 
 class RowMeter(TimeMeter):
     """A ``TimeMeter`` that keeps plain Python numbers in place of ``fields``.
 
-    Before each read it sums them up in one row, and its stats are worked out from all ranks' rows.
+    Before each read it sums them up in one ``_row``, and ``_summarize`` works its stats out from all ranks' rows.
     """
 
     period: Period = "run"
+    _keeps_account: ClassVar[bool] = True
 
-    def _new_node(self, spec: Spec, face: Face) -> Node:
-        spec.feeding = Feeding.NOTHING
-        methods = _Methods(self._row, self._summarize, self._dump_notes, self._stage_notes)
-        return _RowNode(spec, face, self._new_parts(), self._new_timer(), methods)
+    def __init__(self, warmup: int, **options: Unpack[TimeOptions]) -> None:
+        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        super().__init__(None, **options)
 
-    def _new_timer(self) -> StepTimer | None:
-        return None
-
-    def _new_parts(self) -> Mapping[str, Leaf[Any]]:
-        """Give any nodes that are merged beside the rows."""
-        return {}
+    def _new_node(self, spec: Spec, face: Face, **parts: Any) -> Node:
+        node, spec.fed_by = Composite(spec, face, parts, "ranks", self._row, self._summarize), None
+        self._timer = StepTimer(self, self._clock, self._warmup, self._keeps_account)
+        vars(node).update(listeners=[self._timer], dump_notes=self._dump_notes, stage_notes=self._stage_notes)
+        return node
 
     def _default_stat(self) -> Stat:
         return self.stats if len(self.stats) > 1 else self.stats[0]
@@ -74,7 +41,6 @@ class RowMeter(TimeMeter):
         raise NotImplementedError
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        """Give the stats that are defined. At least one rank has a row."""
         raise NotImplementedError
 
     def _dump_notes(self) -> dict[str, Any]:

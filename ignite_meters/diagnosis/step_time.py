@@ -1,29 +1,24 @@
 """Where the time of a step goes."""
 
-from __future__ import annotations
-
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.row_meter import RowMeter
 from ignite_meters.distributed.world import has_peers
-from ignite_meters.states.pace import paused_most
-from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.states.sketch import Sketch
-from ignite_meters.states.view import View
 from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.section_timer import Account, SectionTimer
+from ignite_meters.timing.step_timer import Account
 from ignite_meters.tree.leaf import Leaf
-from ignite_meters.tree.options import Spec, TimeOptions, check_whole
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ignite_meters.tree.node import Face, Node
+from ignite_meters.tree.options import Spec, TimeOptions
 
 CAUSES = ("data", "compute", "handlers")
 _SLOWEST_KEPT = 3
@@ -125,16 +120,11 @@ class StepTime(RowMeter):
     stats: ClassVar[tuple[str, ...]] = ("step/p50", "step/p99", "share/data", "share/compute", "share/handlers")
 
     def __init__(self, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
-        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        super().__init__(warmup, **options)
+
+    def _new_node(self, spec: Spec, face: Face, **parts: Any) -> Node:
         self._whole_steps = Leaf(Spec.of_part("Quantiles", _PERCENTILES), None, Sketch())
-        super().__init__(**options)
-
-    def _new_timer(self) -> SectionTimer:
-        self._timer = SectionTimer(self, self._clock, self._warmup)
-        return self._timer
-
-    def _new_parts(self) -> Mapping[str, Leaf[Any]]:
-        return {"steps": self._whole_steps}
+        return super()._new_node(spec, face, steps=self._whole_steps)
 
     def _default_name(self) -> str:
         stat = self._node.spec.stat
@@ -148,7 +138,7 @@ class StepTime(RowMeter):
         self._slowest = [SlowStep(0.0, 0.0, 0.0)] * _SLOWEST_KEPT
 
     def step_ended(self, position: Position, seconds: float) -> None:
-        if not self._timer.warmup.is_over:
+        if not self._timer.is_warm:
             return
         step = self._timer.account.step
         total = float(sum(step.values()))
@@ -196,12 +186,10 @@ class StepTime(RowMeter):
         notes.require(all(each.cause in range(len(CAUSES)) for each in slowest), "a slow step has no known cause")
         *totals, paused = notes.table("seconds", len(_CAUSE_OF) + 1, rows=1)[0]
         step = notes.table("open_step", len(_IN_STEP), rows=1)[0]
-        account = Account(
-            defaultdict(float, zip(_CAUSE_OF, totals, strict=True)),
-            defaultdict(float, zip(_IN_STEP, step, strict=True)),
-            paused,
-            notes.count("pauses"),
-        )
+        account = Account()
+        account.totals.update(zip(_CAUSE_OF, totals, strict=True))
+        account.step.update(zip(_IN_STEP, step, strict=True))
+        account.paused, account.pauses = paused, notes.count("pauses")
 
         def commit() -> None:
             self._steps, self._slowest, self._timer.account = steps, slowest, account

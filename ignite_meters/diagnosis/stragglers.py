@@ -1,29 +1,24 @@
 """Finds the rank that the others wait for."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections import deque
 from collections.abc import Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ignite.metrics.metric import reinit__is_reduced
 from torch import nn
+from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.forward_hooks import ForwardHooks
 from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
 from ignite_meters.states.saved import Commit, Saved, dump_table
-from ignite_meters.states.view import View
 from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.section_timer import SectionTimer
-from ignite_meters.tree.options import TimeOptions, check_whole
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ignite_meters.tree.options import TimeOptions
 
 _STEPS_KEPT = 200
 _FEWEST_STEPS = 5
@@ -92,14 +87,10 @@ class Stragglers(RowMeter):
     def __init__(self, model: nn.Module | None = None, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Stragglers: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
-        self._warmup, self._has_model = check_whole(type(self).__name__, "warmup", warmup, least=0), model is not None
-        super().__init__(**options)
+        self._has_model = model is not None
+        super().__init__(warmup, **options)
         if model is not None:
             self._node.listeners.append(ForwardHooks(model, self._timer, self._hooks_when_alone))
-
-    def _new_timer(self) -> SectionTimer:
-        self._timer = SectionTimer(self, self._clock, self._warmup)
-        return self._timer
 
     def _default_name(self) -> str:
         stat = self._node.spec.stat
@@ -113,7 +104,7 @@ class Stragglers(RowMeter):
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_STEPS_KEPT)
 
     def step_ended(self, position: Position, seconds: float) -> None:
-        if self._timer.warmup.is_over:
+        if self._timer.is_warm:
             step = self._timer.account.step
             data, forward = step[sections.DATA], step[sections.FORWARD] if self._has_model else 0.0
             self._recent.append((data + forward, data, sum(step.values())))

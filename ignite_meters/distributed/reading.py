@@ -7,13 +7,11 @@ from ignite_meters.distributed.channel import Channel
 from ignite_meters.distributed.layout import Address
 from ignite_meters.distributed.transport import Operation, current_transport
 from ignite_meters.distributed.world import rank_and_size
-from ignite_meters.states.accumulator import Accumulator, settle
+from ignite_meters.states.accumulator import Accumulator, View, settle
 from ignite_meters.states.state import Pool, Share
-from ignite_meters.states.view import View
 
 Sync: TypeAlias = bool | tuple[int, ...]
-Views: TypeAlias = Sequence[View]
-"""One for each query, in their order."""
+Views: TypeAlias = Sequence[View]  # One for each query, in their order.
 
 _SIGNALS = Address((), "signals")
 
@@ -70,6 +68,6 @@ def require_known_ranks(queries: Iterable[Query]) -> None:
     for query in queries:
         if not isinstance(query.sync, bool) and query.sync[-1] >= size:
             raise ValueError(
-                f"{query.accumulator.label}: sync={list(query.sync)} names rank {query.sync[-1]}, but the world size "
-                f"is {size}. List only ranks that exist."
+                f"{query.accumulator.owner.label}: sync={list(query.sync)} names rank {query.sync[-1]}, but the "
+                f"world size is {size}. List only ranks that exist."
             )

@@ -2,107 +2,78 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from ignite_meters.loop.announcer import Announcer
-from ignite_meters.loop.conflicts import require_distinct_keys, require_sole_driver
-from ignite_meters.loop.plan import Plan
+from ignite_meters.loop.plan import Plan, Trainer
 from ignite_meters.loop.reporter import Reporter
-from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule
-from ignite_meters.loop.trainer import Trainer
+from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys
 from ignite_meters.timing import sections
-from ignite_meters.timing.position import Position
+from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import Timeline
-from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
-from ignite_meters.tree.triggers import Moment
 
-
-class Stage(Enum):
-    NO_RUN = auto()
-    BETWEEN_EPOCHS = auto()
-    """Also before a run's first epoch."""
-    IN_EPOCH = auto()
+Stage = Literal["no run", "between epochs", "in epoch"]
 
 
 class Loop:
-    """Owns the run's position and its timeline. The trainer calls it at each turn.
-
-    There is one timeline, unless meters have different clocks or devices: then there is one for each.
-
-    Attributes:
-        nodes: All that it drives, each with the schedule of what brought it in.
-    """
+    """Owns the run's position and its timeline: one, or one for each clock and device if the meters' differ."""
 
     def __init__(self, trainer: Trainer, stage: Stage) -> None:
         self.attachments: list[Attachment] = []
-        self.nodes: dict[Node, Schedule] = {}
-        self.stage = stage
-        self.reporter = Reporter(trainer, self.position, self._clear_epoch)
-        self._trainer = trainer
+        self.nodes: dict[Node, Schedule] = {}  # All that it drives, each with the schedule of what brought it in.
+        self.trainer, self.stage, self.reporter = trainer, stage, Reporter(trainer, self.position, self._clear_epoch)
         self._holders: Counter[Node] = Counter()
         self._timelines: list[Timeline] = []
         self._plan: Plan | None = None
-        self._epoch_start, self._is_first_epoch = trainer.first_epoch_start(), stage is not Stage.IN_EPOCH
+        self._epoch_start, self._is_first_epoch = trainer.first_epoch_start(), stage != "in epoch"
         self._fed_iteration = -1
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None}
 
-    @property
-    def is_running(self) -> bool:
-        return self.stage is not Stage.NO_RUN and self._trainer.is_running
-
     def position(self) -> Position:
-        return self._trainer.position(self._epoch_start, self.stage is Stage.IN_EPOCH)
+        return self.trainer.position(self._epoch_start, self.stage == "in epoch")
 
     # What is attached. A change costs time by its own size, and the whole plan is only made again when it is needed.
 
     def attach(self, attachment: Attachment) -> None:
         self.attachments.append(attachment)
-        if attachment.name is not None and attachment.node.communicates:
+        if attachment.name is not None and attachment.node.sync is not False:
             self.reporter.register()
         self._admit(attachment)
 
-    def detach(self, attachment: Attachment) -> None:
-        self.attachments.remove(attachment)
-        self._dismiss(attachment.node)
-
     def edge_added(self, edge: Edge) -> None:
-        self._admit(Attachment(edge.child, None, self.nodes[edge.parent].of_child(edge)))
-
-    def edge_removed(self, edge: Edge) -> None:
-        self._dismiss(edge.child)
+        self._admit(Attachment(edge.child, None, self.nodes[edge.parent]))
 
     def _admit(self, attachment: Attachment) -> None:
         newcomers = self._hold(attachment.node, attachment.schedule)
-        self._trainer.make_room(Plan([attachment], self._trainer, self.position))
+        self.trainer.make_room(Plan([attachment], self.trainer, self.position))
         self.invalidate()
-        if self.stage is not Stage.NO_RUN:
-            self._bind(newcomers)
+        if self.stage != "no run":
+            self._wake(newcomers)
             self._announce("run_started", newcomers)
-        if self.stage is Stage.IN_EPOCH:
+        if self.stage == "in epoch":
             self._enter_epoch({node: each for node, each in newcomers.items() if each is not WITH_PARENT})
             self._announce("epoch_started", newcomers)
 
-    def _dismiss(self, node: Node) -> None:
+    def dismiss(self, node: Node) -> None:
+        """Let go of a node that has been detached, or taken out of a collection."""
         leavers = self._release(node)
         self.invalidate()
-        if self.stage is not Stage.NO_RUN:
+        if self.stage != "no run":
             self._announce("run_left", leavers)
-            self._announce("suspended", leavers)
+            self.suspend(leavers)
 
     def _hold(self, node: Node, schedule: Schedule) -> dict[Node, Schedule]:
         """Count one more attachment or parent of a node, and give the nodes that were not driven before."""
         self._holders[node] += 1
         if node in self.nodes:
             return {}
-        self.nodes[node] = schedule
-        node.watchers.add(self)
-        newcomers = {node: schedule}
+        self.nodes[node], newcomers = schedule, {node: schedule}
+        node.loops.add(self)
         for edge in node.children.values():
-            newcomers.update(self._hold(edge.child, schedule.of_child(edge)))
+            newcomers.update(self._hold(edge.child, schedule if edge.keeps_period else WITH_PARENT))
         return newcomers
 
     def _release(self, node: Node) -> list[Node]:
@@ -110,34 +81,36 @@ class Loop:
         if self._holders[node]:
             return []
         del self._holders[node], self.nodes[node]
-        node.watchers.discard(self)
+        node.loops.discard(self)
         return [node, *(leaver for edge in node.children.values() for leaver in self._release(edge.child))]
 
     def invalidate(self) -> None:
         self._plan = None
-        self._trainer.follow(None)
+        self.trainer.follow(None)
 
     def plan(self) -> Plan:
         if self._plan is None:
             require_distinct_keys(self.attachments)
-            self._bind(self.nodes)
-            plan = Plan(self.attachments, self._trainer, self.position)
             self.reporter.follow(self.attachments)
-            self._plan = plan
-            self._trainer.follow(plan)
+            self._plan = Plan(self.attachments, self.trainer, self.position)
+            self.trainer.follow(self._plan)
         return self._plan
 
-    def _bind(self, nodes: Iterable[Node]) -> None:
+    def _wake(self, nodes: Iterable[Node]) -> None:
+        """Put the nodes' timers on the run's timeline, and let their time go on."""
         for timer in timers_of(*nodes):
-            timer.move_to(self._timeline_for(timer))
+            clock, device = timer.timeline.clock, timer.wanted_device()
+            timeline = next((each for each in self._timelines if each.clock is clock and each.device == device), None)
+            if timeline is None:
+                self._timelines.append(timeline := Timeline(clock, device))
+            if timeline is not timer.timeline:
+                timer.move_to(timeline)
+                self.invalidate()
+            timer.set_idle(False)
 
-    def _timeline_for(self, timer: Timer) -> Timeline:
-        clock, device = timer.timeline.clock, timer.wanted_device()
-        for timeline in self._timelines:
-            if timeline.clock is clock and timeline.device == device:
-                return timeline
-        self._timelines.append(Timeline(clock, device))
-        return self._timelines[-1]
+    def suspend(self, nodes: Iterable[Node] | None = None) -> None:
+        for timer in timers_of(*self.nodes if nodes is None else nodes):
+            timer.set_idle(True)
 
     def _announce(self, turn: str, nodes: Iterable[Node] | None = None, section: str | None = None) -> None:
         Announcer(self.nodes if nodes is None else nodes, turn, self.position, section).announce()
@@ -146,22 +119,26 @@ class Loop:
 
     def enter(self, is_resuming: bool) -> None:
         """The trainer is about to start a run, or to go on with an interrupted one."""
-        if not is_resuming:
-            self.stage = Stage.NO_RUN
-        require_sole_driver(self, self.nodes)
+        self.stage = self.stage if is_resuming else "no run"
         for node in self.nodes:
-            node.watchers.add(self)  # The copy of a loop watches nothing yet.
+            if any(
+                other is not self and other.stage != "no run" and other.trainer.is_running() for other in node.loops
+            ):
+                raise ValueError(
+                    f"{node.label}: is attached to two engines, and one runs inside the other, which would mix their "
+                    "values. Give each engine a meter of its own."
+                )
+            node.loops.add(self)  # The copy of a loop is not known to its nodes yet.
         # Planning anew lets the run see the process group, and events, that came after the meters were attached.
         self.invalidate()
+        self._wake(self.nodes)
         self.plan()
-        if self.stage is not Stage.NO_RUN:
-            self._announce("resumed")
 
     def start_run(self) -> None:
         plan = self.plan()
         self.reporter.begin_run()
-        self.stage, self._is_first_epoch, self._fed_iteration = Stage.BETWEEN_EPOCHS, True, -1
-        self._epoch_start = self._trainer.first_epoch_start()
+        self.stage, self._is_first_epoch, self._fed_iteration = "between epochs", True, -1
+        self._epoch_start = self.trainer.first_epoch_start()
         for node in plan.schedules if self.position().iteration == 0 else ():
             if not node.progress.loaded:
                 restart(node)
@@ -169,22 +146,20 @@ class Loop:
         self._announce("run_started", section=sections.OUTSIDE)
 
     def start_epoch(self) -> None:
-        if self.stage is Stage.IN_EPOCH:  # An epoch can be ended in a way that skips its end.
+        if self.stage == "in epoch":  # An epoch can be ended in a way that skips its end.
             self.end_epoch()
-            self.report_late()
-        if any(timer.timeline.device != timer.wanted_device() for timer in timers_of(*self.nodes)):
-            self.invalidate()
-        plan = self.plan()
-        # A handler of the run's start may have loaded a checkpoint.
-        self._epoch_start = self._trainer.first_epoch_start() if self._is_first_epoch else self.position().iteration
-        self.stage, self._is_first_epoch = Stage.IN_EPOCH, False
-        self._enter_epoch(plan.schedules)
+            self.reporter.report_late()
+        # A handler of the run's start may have loaded a checkpoint, or begun to use a device.
+        self._wake(self.nodes)
+        self._epoch_start = self.trainer.first_epoch_start() if self._is_first_epoch else self.position().iteration
+        self.stage, self._is_first_epoch = "in epoch", False
+        self._enter_epoch(self.plan().schedules)
         self._announce("epoch_started", section=sections.BETWEEN_EPOCHS)
         self.reporter.begin_epoch()
 
     def _enter_epoch(self, schedules: Mapping[Node, Schedule]) -> None:
         epoch = self.position().epoch
-        for node, schedule in list(schedules.items()):
+        for node, schedule in schedules.items():
             if schedule.reset_of(node).is_every(Moment.EPOCH_START) and not node.progress.continues_into(epoch):
                 restart(node)
             node.progress.epoch, node.progress.ended, node.progress.loaded = epoch, False, False
@@ -198,12 +173,12 @@ class Loop:
         """Update all nodes, unless that has been done for this iteration."""
         if iteration != self._fed_iteration:
             self._fed_iteration = iteration
-            (self._plan or self.plan()).feed(output, self._trainer.step)
+            (self._plan or self.plan()).feed(output, self.trainer.step)
             if self._plan is None:  # A collection has made members for new keys, which this step's report must have.
                 self.plan()
 
     def _close_epoch(self) -> None:
-        self.stage = Stage.BETWEEN_EPOCHS
+        self.stage = "between epochs"
         self._announce("epoch_ended", section=sections.BETWEEN_EPOCHS)
         for node in list(self.nodes):
             for selector in selectors_of(node):
@@ -215,29 +190,18 @@ class Loop:
             node.progress.ended = True
         self.reporter.close_epoch()
 
-    def report_late(self) -> None:
-        """Publish what the user may have timed in an epoch's last handlers."""
-        self.plan()
-        self.reporter.report_late()
-
     def end_run(self) -> None:
-        in_epoch = self.stage is Stage.IN_EPOCH
-        if in_epoch:
+        if in_epoch := self.stage == "in epoch":
             self._close_epoch()
         self._announce("run_ended", section=sections.OUTSIDE)
         for node in self.plan().schedules:
             node.progress.loaded = False
-        self.stage = Stage.NO_RUN
+        self.stage = "no run"
         self.reporter.close_run(in_epoch)
-
-    def suspend(self) -> None:
-        """The run has been interrupted."""
-        self._announce("suspended")
 
     def leave(self, failed: bool) -> None:
         """The run is returning or raising for good."""
-        self.stage = Stage.NO_RUN
-        if failed:
-            self._announce("run_failed")
-        self._announce("run_left")
-        self._announce("suspended", section=sections.OUTSIDE)
+        self.stage = "no run"
+        for turn in ("run_failed", "run_left") if failed else ("run_left",):
+            self._announce(turn)
+        self.suspend()

@@ -37,8 +37,7 @@ class Status(str, Enum):
     RUNNING = "running"
     EPOCH_OVER = "epoch over"
     RUN_OVER = "run over"
-    LEFT_BEHIND = "left behind"
-    """Its run is over, and it still holds an epoch that all ranks have finished."""
+    LEFT_BEHIND = "left behind"  # Its run is over, and it still holds an epoch that all ranks have finished.
 
 
 _FLAGS: dict[Status, dict[str, Value]] = {own: {each.value: float(each is own) for each in Status} for own in Status}
@@ -81,7 +80,7 @@ class Peers:
     def exchange(self, group: ReportGroup, signals: Share | None = None) -> Outcome:
         """Make a report that all ranks come to at the same point."""
         group.reader.flush()
-        return Outcome(*read_merged(group.reader, self._channels[group.title], self._operation(group.title), signals))
+        return Outcome(*read_merged(group, self._channels[group.title], self._operation(group.title), signals))
 
     def exchange_live(self, group: ReportGroup, status: Status, pace: Slot = ()) -> Outcome:
         """Make one report if this rank is running, and else answer reports until no rank is."""

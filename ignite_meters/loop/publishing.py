@@ -1,16 +1,22 @@
-"""Reads attachments together, and writes their values into the trainer's metrics."""
+"""Reads attachments together, and hands their values to the trainer's metrics and to any sinks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
 from ignite_meters.loop.schedule import Attachment
-from ignite_meters.loop.sinks import Sink
-from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.keys import by_key
+from ignite_meters.timing.position import Listener, Position
+from ignite_meters.tree.formatting import by_key
+from ignite_meters.tree.hot_loops import Read, Reads
 from ignite_meters.tree.node import walk
 from ignite_meters.tree.reading import Occasion, Reader, Request
-from ignite_meters.tree.stat_reads import NamedReads, Read
+
+
+class Sink(Listener):
+    """A listener of a collection that also takes its values, hidden ones included, after each report."""
+
+    def write(self, position: Position, values: Mapping[str, Any]) -> None:
+        raise NotImplementedError
 
 
 def _reader_of(attachments: Sequence[Attachment], occasion: Occasion) -> Reader:
@@ -18,29 +24,25 @@ def _reader_of(attachments: Sequence[Attachment], occasion: Occasion) -> Reader:
 
 
 class Publisher:
-    """Attachments that are due together.
-
-    Attributes:
-        reader: Reads this rank's values, when there is nobody to merge them with.
-    """
+    """Attachments that are due together. Its ``reader`` is for when there is nobody to merge with."""
 
     def __init__(self, attachments: Sequence[Attachment]) -> None:
-        self.attachments = attachments
+        self.attachments, self.reader = attachments, _reader_of(attachments, "local report")
         self.trigger, self.every = attachments[0].schedule.publish, attachments[0].schedule.every
-        self.communicates = any(each.node.communicates for each in attachments)
-        self.reader = _reader_of(attachments, Occasion.LOCAL_REPORT)
-        self.local_reads = self.named(self.reader.reads)
-        self._metrics: dict[str, Any] = {}
-        nodes = dict.fromkeys(node for each in attachments for node in walk(each.node))
-        collections = [node for node in nodes if isinstance(node, CollectionNode)]
-        self.sinks = [(node, each) for node in collections for each in node.listeners if isinstance(each, Sink)]
+        self.communicates = any(each.node.sync is not False for each in attachments)
+        self.local_reads = self.merged_reads = self.named(self.reader.reads)
+        nodes: Any = dict.fromkeys(walk(*(each.node for each in attachments)))
+        self.sinks = [(node, each) for node in nodes for each in node.listeners if isinstance(each, Sink)]
 
-    def named(self, reads: Sequence[Read]) -> NamedReads:
-        return NamedReads([(each.name or "", read) for each, read in zip(self.attachments, reads, strict=True)])
+    def named(self, reads: Sequence[Read]) -> Reads:
+        return Reads([(each.name or "", read) for each, read in zip(self.attachments, reads, strict=True)])
 
-    def publish(self, reads: NamedReads, views: Views, metrics: dict[str, Any]) -> None:
+    def publish(self, merged: Views | None, metrics: dict[str, Any]) -> None:
         self._metrics = metrics
-        reads.read_into(metrics, views, self._publish_keys)
+        if merged is None:
+            self.local_reads.read_into(metrics, self.reader.local_views(), self._publish_keys)
+        else:
+            self.merged_reads.read_into(metrics, merged, self._publish_keys)
 
     def _publish_keys(self, position: int, result: Any) -> None:
         """Publish any result, and take out the keys that it no longer has."""
@@ -57,23 +59,20 @@ class ReportGroup:
     """Publishers that share one message, so that a rank with nothing left to do can answer for whichever are due."""
 
     def __init__(self, title: str, attachments: Sequence[Attachment]) -> None:
-        self.title = title
         by_rule: dict[object, list[Attachment]] = {}
         for each in attachments:
             by_rule.setdefault((each.schedule.publish, each.schedule.every), []).append(each)
-        self.publishers = [Publisher(members) for members in by_rule.values()]
+        self.title, self.publishers = title, [Publisher(members) for members in by_rule.values()]
         self.communicates = any(publisher.communicates for publisher in self.publishers)
-        self.reader = _reader_of(attachments, Occasion.MERGED_REPORT)
-        self._index = {each: index for index, each in enumerate(attachments)}
-        self._reads_by_publisher: dict[Publisher, NamedReads] = {}
-        self._reads: Sequence[Read] = ()
-        require_known_ranks(self.reader.queries)
+        self._attachments, self.reader = attachments, _reader_of(attachments, "merged report")
+        self._share_out()
+        require_known_ranks(self.queries)
 
-    def merged_reads(self, publisher: Publisher) -> NamedReads:
-        if self._reads is not self.reader.reads:  # They are made anew when the ranks learn of each other's keys.
-            reads = self._reads = self.reader.reads
-            self._reads_by_publisher = {
-                each: each.named([reads[self._index[member]] for member in each.attachments])
-                for each in self.publishers
-            }
-        return self._reads_by_publisher[publisher]
+    def _share_out(self) -> None:
+        self.queries, reads = self.reader.queries, dict(zip(self._attachments, self.reader.reads, strict=True))
+        for publisher in self.publishers:
+            publisher.merged_reads = publisher.named([reads[each] for each in publisher.attachments])
+
+    def adopt(self, path: tuple[str, ...]) -> None:
+        self.reader.adopt(path)
+        self._share_out()

@@ -9,14 +9,13 @@ from ignite_meters.distributed.reading import Views
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
 from ignite_meters.loop.peers import Peers, Status
+from ignite_meters.loop.plan import Trainer
 from ignite_meters.loop.publishing import Publisher, ReportGroup
 from ignite_meters.loop.schedule import Attachment
-from ignite_meters.loop.trainer import Trainer
-from ignite_meters.timing.lap_timer import LapTimer
-from ignite_meters.timing.position import Position
+from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.tree.node import timers_of, walk
-from ignite_meters.tree.triggers import Moment
+from ignite_meters.tree.stopwatch import StopwatchLeaf
 
 _CPU_CLOCKS = (time.process_time, time.thread_time)
 
@@ -45,7 +44,8 @@ class Reporter:
         for each in named:
             moment = each.schedule.publish.moment
             by_moment[Moment.EPOCH_END if moment is Moment.RUN_END else moment].append(each)
-        live, late = by_moment.pop(Moment.STEP_END, []), [each for each in named if _is_timed_by_user(each)]
+        live = by_moment.pop(Moment.STEP_END, [])
+        late = [each for each in named if any(node.is_timed_by_user for node in walk(each.node))]
         self._live = ReportGroup("a report", live)
         self._closing = ReportGroup("an epoch's last report", by_moment.pop(Moment.EPOCH_END, []))
         self._late = ReportGroup("a report after an epoch's handlers", late)
@@ -54,7 +54,7 @@ class Reporter:
             for moment, members in by_moment.items()
         }
 
-        synced = [each for each in named if each.node.communicates]
+        synced = [each for each in named if each.node.sync is not False]
         if synced:
             self.register()
         self._peers = self._registered if synced and has_peers() else None
@@ -66,8 +66,8 @@ class Reporter:
 
         paced = [each for each in live if each.schedule.every == "auto"]
         self._is_paced = bool(paced)
-        self._shares_pace = self._peers is not None and any(each.node.communicates for each in paced)
-        step_cost = sum(node.step_cost for node in {node for each in attachments for node in walk(each.node)})
+        self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in paced)
+        step_cost = sum(node.step_cost for node in set(walk(*(each.node for each in attachments))))
         self._cadence.configure(_wall_clock(paced), step_cost)
 
     def begin_run(self) -> None:
@@ -83,7 +83,7 @@ class Reporter:
         """Publish the live attachments that are due."""
         first, self._is_first = self._is_first, False
         if self._is_always_due_alone:
-            self._publish(self._live, self._live.publishers, None)
+            self._publish(self._live.publishers, None)
             return
         auto = self._is_paced and (self._cadence.step(self._shares_pace) or first)
         due = []
@@ -101,11 +101,11 @@ class Reporter:
             agrees = auto and self._shares_pace
             pace = self._cadence.measurements() if agrees else ()
             outcome = self._peers.exchange_live(self._live, Status.RUNNING, pace)
-            self._publish(self._live, due, outcome.views)
+            self._publish(due, outcome.views)
             if agrees:
                 self._cadence.agree(outcome.signals.slots.values())
         else:
-            self._publish(self._live, due, None)
+            self._publish(due, None)
         if auto:
             self._cadence.end_report()
 
@@ -140,31 +140,23 @@ class Reporter:
         """Publish once all ranks have ended the epoch, and say whether some may begin another."""
         group = self._live
         outcome = None if self._peers is None else self._peers.exchange_live(group, status)
-        self._publish(group, group.publishers, outcome and outcome.views)
+        self._publish(group.publishers, outcome and outcome.views)
         return outcome is not None and outcome.ranks_that_are(Status.EPOCH_OVER) > 0
 
     def _report(self, group: ReportGroup, due: Sequence[Publisher]) -> None:
         peers = self._peers if group.communicates else None
-        self._publish(group, due, None if peers is None else peers.exchange(group).views)
+        self._publish(due, None if peers is None else peers.exchange(group).views)
 
-    def _publish(self, group: ReportGroup, due: Sequence[Publisher], merged: Views | None) -> None:
-        metrics = self._trainer.metrics()
+    def _publish(self, due: Sequence[Publisher], merged: Views | None) -> None:
         for publisher in due:
-            if merged is None:
-                publisher.publish(publisher.local_reads, publisher.reader.local_views(), metrics)
-            else:
-                publisher.publish(group.merged_reads(publisher), merged, metrics)
+            publisher.publish(merged, self._trainer.metrics())
             for node, sink in publisher.sinks:
                 if node.latest is not None:
                     sink.write(self._position(), node.latest.values)
 
 
-def _is_timed_by_user(attachment: Attachment) -> bool:
-    return any(node.is_timed_by_user for node in walk(attachment.node))
-
-
 def _wall_clock(paced: Sequence[Attachment]) -> Clock:
     """Take the clock of a meter that times the whole run. That of a stopwatch, or of the processor, may stand still."""
-    timers = timers_of(*(node for each in paced for node in walk(each.node)))
-    clocks = (timer.timeline.clock for timer in timers if not isinstance(timer, LapTimer))
+    nodes = (node for node in walk(*(each.node for each in paced)) if not isinstance(node, StopwatchLeaf))
+    clocks = (timer.timeline.clock for timer in timers_of(*nodes))
     return next((clock for clock in clocks if clock not in _CPU_CLOCKS), time.perf_counter)

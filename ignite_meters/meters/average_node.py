@@ -8,52 +8,51 @@ import torch
 from ignite.metrics import Metric
 
 from ignite_meters.adapter.ignite_internals import load_local_state, local_state_of
-from ignite_meters.adapter.metric_node import MetricNode
+from ignite_meters.adapter.sources import MetricNode
 from ignite_meters.distributed.reading import Views
-from ignite_meters.meters.nodes import has_node, node_of
 from ignite_meters.states.decay import Decay
 from ignite_meters.states.saved import Commit, DamagedStateError, Saved
+from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.leaf import Leaf
-from ignite_meters.tree.node import Face, Node, Role, link
+from ignite_meters.tree.node import Edge, Face, Node, has_node, node_of
 from ignite_meters.tree.options import Spec
-from ignite_meters.tree.reading import Occasion, Request
+from ignite_meters.tree.reading import Request
 from ignite_meters.tree.selectors import Feed, Step
-from ignite_meters.tree.stat_reads import Read
 
 
-class AverageNode(Leaf[Decay]):
+class AverageLeaf(Leaf[Decay]):
     """With a source, the source is fed and the meter's ``update`` takes its value."""
 
     face: Face
+    publishes_nonfinite = False  # Whether the count of non-finite values goes beside the average, as `name/nonfinite`.
 
     def __init__(self, spec: Spec, face: Face, state: Decay, source: Metric | None) -> None:
         super().__init__(spec, face, state)
         self._source = source
         if source is not None:
-            link(self, "source", node_of(source) if has_node(source) else MetricNode(source), Role.SOURCE)
+            child = node_of(source) if has_node(source) else MetricNode(source)
+            self.children["source"] = Edge(self, "source", child, keeps_period=False)
 
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
         if self._source is None:
             yield from super().feeds()
             return
         yield from self.children["source"].child.feeds()
-        update, select_weight = (
-            self.face.meter.update,
-            self.spec.weight.bind(self) if self.spec.weight else lambda _: 1.0,
-        )
+        update, select_weight = (self.meter.update, self.spec.weight.bind(self) if self.spec.weight else lambda _: 1.0)
         yield self, lambda step: update(None, 0 if (weight := select_weight(step)) is None else weight)
 
     def stage(self, step: Step) -> list[Commit]:
         if (source := self._source) is None:
             return super().stage(step)
         output = step.output if self.selector is None else self.selector.bind(self)(step)
-        return [] if output is None else [lambda: source.update(output), lambda: self.face.meter.update(None)]
+        return [] if output is None else [lambda: source.update(output), lambda: self.meter.update(None)]
 
     def reader(self, request: Request) -> Read:
         read_number, index = super().reader(request), request.ask(self, ())
         # As in Ignite, callers and formulas get a tensor if it was fed tensors.
         keeps_tensors = not request.is_keyed and (request.stat or self.spec.stat) == "mean"
-        is_cached = request.occasion is Occasion.MERGED_REPORT
+        adds_count = self.publishes_nonfinite and request.is_keyed and request.stat is None
+        is_cached = request.occasion == "merged report"
 
         def read(views: Views) -> Any:
             if is_cached:  # So that rank 0 alone may call compute() until the next update, as it may in Ignite.
@@ -61,9 +60,11 @@ class AverageNode(Leaf[Decay]):
             result = read_number(views)
             if keeps_tensors and type(result) is float and views[index].from_tensors:
                 return torch.tensor(result, dtype=torch.float64, device="cpu")
+            if adds_count and not views[index].is_empty:
+                return {**({} if result is None else {"": result}), "nonfinite": views[index].nonfinite}
             return result
 
-        return read if keeps_tensors or is_cached else read_number
+        return read if keeps_tensors or adds_count or is_cached else read_number
 
     def dump_notes(self) -> dict[str, Any]:
         return {"source": None if self._source is None else deepcopy(local_state_of(self._source))}

@@ -1,6 +1,5 @@
 """The public base class."""
 
-import operator
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -15,35 +14,22 @@ from ignite_meters.adapter.events import Usage
 from ignite_meters.adapter.face import MetricFace
 from ignite_meters.distributed.channel import Channel
 from ignite_meters.loop.schedule import Every
-from ignite_meters.meters.formula import Formula, both_ways, refuse_iteration, unary
-from ignite_meters.states.accumulator import Accumulator
-from ignite_meters.states.fields import KINDS, Fields
+from ignite_meters.meters.formula import with_operators
+from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator
+from ignite_meters.states.fields import KINDS, Fields, ScalarPair
 from ignite_meters.states.saved import DamagedStateError, Saved
-from ignite_meters.states.scalar_pair import ScalarPair
 from ignite_meters.states.state import State
-from ignite_meters.tree import checkpoint, computing, formatting
-from ignite_meters.tree.keys import by_key, snake_case
+from ignite_meters.tree import checkpoint, formatting
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node, flush_timelines, selectors_of
-from ignite_meters.tree.options import (
-    INHERITED,
-    Feeding,
-    Period,
-    Policy,
-    Spec,
-    Stat,
-    StatLike,
-    SyncLike,
-    check_sync,
-    check_whole,
-    names_in,
-)
-from ignite_meters.tree.reading import Occasion, Request
+from ignite_meters.tree.options import INHERITED, Period, Policy, Spec, Stat, StatLike, SyncLike, names_in
+from ignite_meters.tree.reading import Occasion, Request, compute, peek
 from ignite_meters.tree.selectors import SelectorLike, Step, as_selector
 
 _CHANNELS_KEPT = 32
 
 
+@with_operators
 class Meter(Metric):
     """The base of all meters, and an ``ignite.metrics.Metric``.
 
@@ -93,15 +79,6 @@ class Meter(Metric):
     _kind: ClassVar[str] = "Meter"
     _result: Any = None
 
-    __add__, __radd__ = both_ways(operator.add)
-    __sub__, __rsub__ = both_ways(operator.sub)
-    __mul__, __rmul__ = both_ways(operator.mul)
-    __truediv__, __rtruediv__ = both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = both_ways(operator.floordiv)
-    __mod__, __rmod__ = both_ways(operator.mod)
-    __pow__, __rpow__ = both_ways(operator.pow)
-    __neg__, __abs__, __iter__ = unary(operator.neg), unary(operator.abs), refuse_iteration
-
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "_kind" not in vars(cls) and ("fields" in vars(cls) or "stats" in vars(cls)):
@@ -120,7 +97,7 @@ class Meter(Metric):
         fmt: str | None = None,
         sync: SyncLike = INHERITED,
     ) -> None:
-        spec = Spec(type(self).__name__, self._kind, self.stats, (), Feeding.STEPS, is_weighted=self._is_weighted)
+        spec = Spec(type(self).__name__, self._kind, self.stats, (), "steps", is_weighted=self._is_weighted)
         if output_transform is not None:
             spec.selector = as_selector(output_transform, f"{spec.label}: the selector")
         if weight is not None and not self._is_weighted:
@@ -156,7 +133,7 @@ class Meter(Metric):
     def _default_name(self) -> str:
         if (selector := self._node.selector) is not None and selector.name:
             return selector.name
-        return snake_case(type(self).__name__)
+        return formatting.snake_case(type(self).__name__)
 
     def measure(self, value: torch.Tensor, weight: torch.Tensor) -> Mapping[str, Any]:
         """Give one update's term for each field. Both arguments are float64 tensors, perhaps on an accelerator."""
@@ -190,21 +167,16 @@ class Meter(Metric):
         Raises:
             NotComputableError: If no rank has data. ``sum`` and ``count`` are 0 then.
         """
-        return self._read(Occasion.COMPUTE, stat, sync)
+        return self._read("compute", stat, sync)
 
     def local(self, stat: StatLike = None) -> Any:
         """Give this rank's value, without communicating. Any thread may call it."""
-        return self._read(Occasion.PEEK, stat, False)
+        return self._read("peek", stat, False)
 
     def _read(self, occasion: Occasion, stat: StatLike, sync: SyncLike | None, last: int | None = None) -> Any:
         node = self._node
-        request = Request(
-            occasion,
-            None if stat is None else node.check_stat(stat),
-            None if last is None else check_whole(node.label, "last", last, least=1),
-            None if sync is None else check_sync(node.label, sync),
-        )
-        result = computing.compute(node, request, lambda: self._channel_for(request))
+        request = Request(occasion, None if stat is None else node.check_stat(stat), *node.spec.overrides(last, sync))
+        result = compute(node, request, lambda: self._channel_for(request))
         if result is None:
             asked = " and ".join(names_in(request.stat or node.spec.stat))
             raise NotComputableError(
@@ -251,19 +223,18 @@ class Meter(Metric):
         attaching.updated_by_ignite(self._node, engine)
 
     def completed(self, engine: Engine, name: str) -> None:
-        engine.state.metrics.update(by_key(name, self.compute()))
+        engine.state.metrics.update(formatting.by_key(name, self.compute()))
 
     def _transform_for_ignite(self, output: Any) -> Any:
         """Apply the selectors for Ignite's ``MetricGroup``, which passes the result to ``update``."""
         node = self._node
         if any(selector.reads_batch for selector in selectors_of(node)):
             raise TypeError(f"{node.label}: reads the batch, which a MetricGroup does not pass on. Use Meters instead.")
-        value, *weight = node.selected(Step(output))
-        return node.check(value, *weight) if weight else value
+        return node.select(lambda value, *weight: node.check(value, *weight) if weight else value)(Step(output))
 
     def state_dict(self) -> "OrderedDict[str, Any]":
         """Give the state of all ranks, so every rank must call this, unless ``sync=False``."""
-        return checkpoint.save(self._node, gathers=self._node.communicates)
+        return checkpoint.save(self._node, gathers=self._node.sync is not False)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take in a state from any number of ranks. One that cannot be loaded whole changes nothing."""
@@ -283,14 +254,19 @@ class Meter(Metric):
         flush_timelines(self._node)
         return {**vars(self), "_result": None}
 
-    def __getitem__(self, index: Any) -> Any:
-        return Formula(operator.getitem, self, index)
-
     def __getattr__(self, attr: str) -> Any:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {attr!r}")
 
     def __str__(self) -> str:
-        return computing.render(self._node)
+        node, spec = self._node, self._node.spec
+        stats = names_in(spec.stat) if spec.fmt is None else spec.fmt_stats
+        values = (stats and peek(node, stats, node.reader)) or dict.fromkeys(ZERO_WITHOUT_DATA, 0.0)
+        if spec.fmt is not None:
+            return formatting.fill(spec.fmt, values)
+        texts = {stat: formatting.show(values[stat], node.ndigits is not None) for stat in stats if stat in values}
+        if isinstance(spec.stat, str) or not texts:
+            return next(iter(texts.values()), formatting.NO_DATA)
+        return ", ".join(f"{stat}: {text}" for stat, text in texts.items())
 
     def __repr__(self) -> str:
         # Without the value, so that a debugger or a log line never waits for a device.

@@ -1,30 +1,23 @@
 """Many meters as one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ignite.engine import Engine
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
 
 from ignite_meters.adapter import attaching
 from ignite_meters.meters.base import Meter
-from ignite_meters.meters.nodes import node_of
-from ignite_meters.states.limits import MAX_DEPTH
-from ignite_meters.states.values import describe
+from ignite_meters.states.values import MAX_DEPTH, describe
 from ignite_meters.tree import formatting
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.node import Edge, Face, Node, paused
+from ignite_meters.tree.node import Edge, Face, Node, node_of, paused
 from ignite_meters.tree.options import Options, Spec, Stat, StatLike, SyncLike
-from ignite_meters.tree.reading import Occasion
 from ignite_meters.tree.readings import Derive, Derived
 from ignite_meters.tree.selectors import Step
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _REQUIRED: Any = object()
 
@@ -147,18 +140,18 @@ class Meters(Meter):
 
     def items(self) -> list[tuple[str, Meter]]:
         """List the members with their names."""
-        return [(edge.name, edge.meter) for edge in self._node.ordered() if isinstance(edge, Edge)]
+        return [(edge.name, edge.child.meter) for edge in self._node.ordered() if isinstance(edge, Edge)]
 
     def get(self, name: str, default: Meter | None = None) -> Meter | None:
         """Give a member, or ``default`` if there is none of that name."""
-        return self._node.children[name].meter if name in self else default
+        return self._node.children[name].child.meter if name in self else default
 
     def pop(self, name: str, default: Any = _REQUIRED) -> Any:
         """Remove a member or a derived value, and return it."""
         if not isinstance(name, str) or name not in self._node.entries:
             return self[name] if default is _REQUIRED else default
         entry = self._node.remove(name)
-        return entry.meter if isinstance(entry, Edge) else entry.function
+        return entry.child.meter if isinstance(entry, Edge) else entry.function
 
     def clear(self) -> None:
         """Remove all members and derived values."""
@@ -185,11 +178,11 @@ class Meters(Meter):
             sync: Overrides the members' own.
             last: Let windows look only at this many of each rank's newest values.
         """
-        return self._read(Occasion.COMPUTE, stat, sync, last)
+        return self._read("compute", stat, sync, last)
 
     def local(self, stat: StatLike = None, *, last: int | None = None) -> Any:
         """Give this rank's values, without communicating, and without changing what ``format`` shows."""
-        return self._read(Occasion.PEEK, stat, False, last)
+        return self._read("peek", stat, False, last)
 
     def paused(self) -> AbstractContextManager[None]:
         """Leave the time spent in a ``with`` block out of every member."""
@@ -197,18 +190,15 @@ class Meters(Meter):
 
     def exclude(self, engine: Engine) -> None:
         """Leave the time of every run of another engine out of every member, also of those added later."""
-        attaching.exclude(self._node, engine)
+        attaching.Exclusion(self._node, engine)
 
     def format(self, extras: Mapping[str, Any] | None = None, delimiter: str = ", ") -> str:
         """Render ``extras`` and the latest computed or published values, or else this rank's. Never communicates."""
         return self._node.readings().format(extras or {}, delimiter)
 
     def __str__(self) -> str:
-        spec = self._node.spec
-        if spec.fmt is None:
-            return self.format()
-        values = self._node.readings().values
-        return formatting.fill(spec.fmt, {field: values.get(field) for field in spec.fmt_stats})
+        fmt = self._node.spec.fmt
+        return self.format() if fmt is None else formatting.fill(fmt, self._node.readings().values)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({dict(self.items())!r})"

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ignite.engine import Engine
 from ignite.metrics import Metric, MetricsLambda
@@ -10,27 +10,28 @@ from ignite.metrics import Metric, MetricsLambda
 from ignite_meters.adapter import attaching
 from ignite_meters.adapter.events import Usage
 from ignite_meters.loop.schedule import Every
-from ignite_meters.meters.nodes import has_node, node_of
 from ignite_meters.states.saved import Commit, together
 from ignite_meters.tree import checkpoint
 from ignite_meters.tree.formula import FormulaNode
-from ignite_meters.tree.node import Node
+from ignite_meters.tree.node import Node, has_node, node_of
 
-_Operator = Callable[[Any, Any], "Formula"]
-
-
-def both_ways(operation: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
-    """Give an operator and its reflection. Ignite's own would reset their operands."""
-    return lambda self, other: Formula(operation, self, other), lambda self, other: Formula(operation, other, self)
+_Class = TypeVar("_Class", bound=type)
 
 
-def unary(operation: Callable[[Any], Any]) -> Callable[[Any], "Formula"]:
-    return lambda self: Formula(operation, self)
+def with_operators(cls: _Class) -> _Class:
+    """Give a class of metrics operators that make a ``Formula``. Ignite's own would reset their operands."""
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "getitem", "neg", "abs"):
+        function = getattr(operator, name)
+        setattr(cls, f"__{name}__", lambda self, *other, function=function: Formula(function, self, *other))
+        if name not in ("getitem", "neg", "abs"):
+            setattr(cls, f"__r{name}__", lambda self, other, function=function: Formula(function, other, self))
+    cls.__iter__ = _refuse_iteration  # type: ignore[attr-defined]
+    return cls
 
 
-def refuse_iteration(meter: Metric) -> Iterator[Any]:
+def _refuse_iteration(metric: Metric) -> Iterator[Any]:
     # Without this, Python would iterate by indexing, for ever.
-    raise TypeError(f"{type(meter).__name__} is not iterable. Call compute() for its value.")
+    raise TypeError(f"{type(metric).__name__} is not iterable. Call compute() for its value.")
 
 
 def method_of_result(meter: Metric, name: str) -> Callable[..., "Formula"]:
@@ -44,20 +45,12 @@ def _unchanged(output: Any) -> Any:
     return output
 
 
+@with_operators
 class Formula(MetricsLambda):
     """A ``MetricsLambda`` that leaves its operands as they are, and publishes with their engine's report.
 
     With one of Ignite's metrics among its operands it has no node, and attaches and saves as Ignite does.
     """
-
-    __add__, __radd__ = both_ways(operator.add)
-    __sub__, __rsub__ = both_ways(operator.sub)
-    __mul__, __rmul__ = both_ways(operator.mul)
-    __truediv__, __rtruediv__ = both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = both_ways(operator.floordiv)
-    __mod__, __rmod__ = both_ways(operator.mod)
-    __pow__, __rpow__ = both_ways(operator.pow)
-    __neg__, __abs__, __iter__ = unary(operator.neg), unary(operator.abs), refuse_iteration
 
     def __init__(self, function: Callable[..., Any], *operands: Any) -> None:
         # Ignite's constructor resets the operands that it is given, and its default transform cannot be pickled.
@@ -67,9 +60,6 @@ class Formula(MetricsLambda):
         self._node = None
         if all(map(has_node, self._metrics)):
             self._node = FormulaNode(function, [node_of(each) if has_node(each) else each for each in operands])
-
-    def __getitem__(self, index: Any) -> "Formula":
-        return Formula(operator.getitem, self, index)
 
     def __getattr__(self, attr: str) -> Callable[..., "Formula"]:
         return method_of_result(self, attr)

@@ -1,24 +1,20 @@
 """The replacement for Ignite's ``Frequency``."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from ignite.engine import Engine
+from typing_extensions import Unpack
 
 from ignite_meters.adapter.events import Usage
 from ignite_meters.loop.schedule import Every
 from ignite_meters.meters.formula import method_of_result
-from ignite_meters.meters.nodes import node_of
 from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.saved import Saved
 from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
+from ignite_meters.tree.node import node_of
 from ignite_meters.tree.options import TimeOptions
 from ignite_meters.tree.selectors import SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 class Frequency(Throughput):

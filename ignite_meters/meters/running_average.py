@@ -1,37 +1,31 @@
 """The replacement for Ignite's ``RunningAverage``."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from ignite.engine import Engine
 from ignite.exceptions import NotComputableError
 from ignite.metrics.metric import Metric, reinit__is_reduced
+from typing_extensions import Unpack
 
 from ignite_meters.adapter.events import Usage
 from ignite_meters.adapter.ignite_internals import device_of
 from ignite_meters.loop.schedule import Every
-from ignite_meters.meters.average_node import AverageNode
+from ignite_meters.meters.average_node import AverageLeaf
 from ignite_meters.meters.base import Meter
 from ignite_meters.meters.formula import method_of_result
-from ignite_meters.meters.nodes import node_of
-from ignite_meters.states.accumulator import settle
+from ignite_meters.states.accumulator import View, settle
 from ignite_meters.states.decay import Decay
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.values import describe, widest_float
-from ignite_meters.states.view import View
 from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
-from ignite_meters.tree.node import Face
+from ignite_meters.tree.node import Face, node_of
 from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
 from ignite_meters.tree.reading import Occasion, lending
 from ignite_meters.tree.selectors import SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def _check_alpha(label: str, alpha: object, debias: bool) -> float:
@@ -75,7 +69,6 @@ class RunningAverage(Meter):
     period = "run"
     src: Metric | None
     epoch_bound: bool | None
-    _node_class = AverageNode
 
     def __init__(
         self,
@@ -120,8 +113,8 @@ class RunningAverage(Meter):
         settle([self._accumulator])  # Values that wait on a device came under the old alpha.
         self._accumulator.state.alpha = alpha
 
-    def _new_node(self, spec: Spec, face: Face) -> AverageNode:
-        node = self._node_class(spec, face, Decay(*self._settings), self.src)
+    def _new_node(self, spec: Spec, face: Face) -> AverageLeaf:
+        node = AverageLeaf(spec, face, Decay(*self._settings), self.src)
         self._accumulator = node.accumulator
         return node
 

@@ -1,24 +1,21 @@
 """Times laps."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import torch
 from ignite.engine import Events
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Self, Unpack
 
 from ignite_meters.adapter.events import triggers_in
 from ignite_meters.meters.time_meter import TimeMeter
+from ignite_meters.states.sketch import Laps
 from ignite_meters.states.values import describe
 from ignite_meters.tree.node import Face
-from ignite_meters.tree.options import PERCENTILES, Feeding, Spec, TimeOptions
-from ignite_meters.tree.stopwatch import StopwatchNode
-
-if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+from ignite_meters.tree.options import PERCENTILES, Spec, TimeOptions
+from ignite_meters.tree.stopwatch import StopwatchLeaf
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,7 +47,7 @@ class Stopwatch(TimeMeter):
     """
 
     stats = ("mean", "total", "count", "latest", "min", "max", "median", PERCENTILES)
-    _node: StopwatchNode
+    _node: StopwatchLeaf
 
     def __init__(
         self,
@@ -70,9 +67,9 @@ class Stopwatch(TimeMeter):
         self._per_second, self._cuda = _PER_SECOND[unit], _cuda_device(name, device)
         super().__init__(**options)
 
-    def _new_node(self, spec: Spec, face: Face) -> StopwatchNode:
-        spec.feeding = Feeding.BY_HAND
-        return StopwatchNode(spec, face, self._per_second, self._clock, self._cuda, self._between)
+    def _new_node(self, spec: Spec, face: Face) -> StopwatchLeaf:
+        spec.fed_by = "hand"
+        return StopwatchLeaf(spec, face, Laps(self._per_second), self._clock, self._cuda, self._between)
 
     @property
     def elapsed(self) -> float:
@@ -92,7 +89,7 @@ class Stopwatch(TimeMeter):
     def stop(self, n: Any = 1, prehook: Callable[[], object] | None = None) -> None:
         """End the lap, in which ``n`` items were done. ``prehook`` runs first, inside the lap."""
         node = self._node
-        if not node.is_running:
+        if node.started_by is None:
             raise RuntimeError(f"{node.label}: stop() was called with no lap running. Call start() first.")
         checked = node.accumulator.check(0.0, n)
         if prehook is not None:
@@ -104,7 +101,7 @@ class Stopwatch(TimeMeter):
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None or self._node.is_running:
+        if error_type is None or self._node.started_by is not None:
             self.stop()
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:

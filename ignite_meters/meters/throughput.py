@@ -1,21 +1,17 @@
 """Items per second."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
 
 from ignite_meters.meters.time_meter import TimeMeter
-from ignite_meters.states.limits import MAX_WINDOW
+from ignite_meters.states.values import MAX_WINDOW
 from ignite_meters.tree.batches import batch_size
+from ignite_meters.tree.leaf import RateLeaf
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec, TimeOptions, check_whole
-from ignite_meters.tree.rate import RateNode
 from ignite_meters.tree.selectors import SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 class Throughput(TimeMeter):
@@ -57,8 +53,8 @@ class Throughput(TimeMeter):
         self._warmup = check_whole(name, "warmup", warmup, least=0)
         super().__init__(output_transform, **options)
 
-    def _new_node(self, spec: Spec, face: Face) -> RateNode:
-        node = RateNode(spec, face, self._clock, self._warmup, self._window)
+    def _new_node(self, spec: Spec, face: Face) -> RateLeaf:
+        node = RateLeaf(spec, face, self._clock, self._warmup, self._window)
         self._timer = node.timer
         return node
 

@@ -1,12 +1,10 @@
 """The public base of meters that follow a run and its time."""
 
-from __future__ import annotations
-
 import time
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 from ignite.engine import Engine
+from typing_extensions import Unpack
 
 from ignite_meters.adapter import attaching
 from ignite_meters.meters.base import Meter
@@ -15,11 +13,8 @@ from ignite_meters.timing.position import Position
 from ignite_meters.timing.step_timer import StepTimer
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.tree.node import Face, Node, paused
-from ignite_meters.tree.options import Feeding, Options, Spec
+from ignite_meters.tree.options import Options, Spec
 from ignite_meters.tree.selectors import SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 class TimeMeter(Meter):
@@ -72,10 +67,9 @@ class TimeMeter(Meter):
         super().__init__(output_transform, **options)
 
     def _new_node(self, spec: Spec, face: Face) -> Node:
-        if spec.selector is None:
-            spec.feeding = Feeding.NOTHING
+        spec.fed_by = None if spec.selector is None else "steps"
         node = super()._new_node(spec, face)
-        node.listeners.append(StepTimer(self, self._clock))
+        node.listeners.append(StepTimer(self, self._clock, warmup=0, keeps_account=False))
         return node
 
     def run_started(self, position: Position, seconds: float) -> None:
@@ -99,4 +93,4 @@ class TimeMeter(Meter):
 
     def exclude(self, engine: Engine) -> None:
         """Leave out the time of every run of another engine, such as the evaluator."""
-        attaching.exclude(self._node, engine)
+        attaching.Exclusion(self._node, engine)

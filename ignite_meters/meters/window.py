@@ -1,18 +1,14 @@
 """Stats of the newest values."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from typing_extensions import Unpack
 
 from ignite_meters.meters.base import Meter
-from ignite_meters.states.limits import MAX_WINDOW
 from ignite_meters.states.recent import Recent
+from ignite_meters.states.values import MAX_WINDOW
 from ignite_meters.tree.options import PERCENTILES, Options, StatLike, SyncLike, check_whole
-from ignite_meters.tree.reading import Occasion
 from ignite_meters.tree.selectors import SelectorLike
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 class Window(Meter):
@@ -72,8 +68,8 @@ class Window(Meter):
             sync: Overrides the meter's own.
             last: Look only at this many of each rank's newest values.
         """
-        return self._read(Occasion.COMPUTE, stat, sync, last)
+        return self._read("compute", stat, sync, last)
 
     def local(self, stat: StatLike = None, *, last: int | None = None) -> Any:
         """Give this rank's value, without communicating. Any thread may call it."""
-        return self._read(Occasion.PEEK, stat, False, last)
+        return self._read("peek", stat, False, last)

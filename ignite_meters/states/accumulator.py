@@ -10,9 +10,10 @@ import torch
 
 from ignite_meters.states.backlog import Backlog, Fetched
 from ignite_meters.states.saved import DamagedStateError, Saved
-from ignite_meters.states.state import Pool, S, Share
+from ignite_meters.states.state import Pool, S, Share, Summary
 from ignite_meters.states.values import Input, Value, convert, is_finite, plain_float, shape_of
-from ignite_meters.states.view import View
+
+ZERO_WITHOUT_DATA = frozenset({"sum", "count", "nonfinite"})
 
 _Tensor = torch.Tensor
 # Any thread that reads brings the backlogs to the host, perhaps while the training thread adds to one.
@@ -24,13 +25,9 @@ class Owner(Protocol):
 
     @property
     def label(self) -> str: ...
-
     @property
-    def nonfinite(self) -> str:
-        """The policy for NaN and infinities."""
-
-    def is_alone(self) -> bool:
-        """Say whether an error can be raised at once, with no other rank left waiting."""
+    def nonfinite(self) -> str: ...
+    def is_alone(self) -> bool: ...
 
 
 class Checked(NamedTuple):
@@ -39,6 +36,30 @@ class Checked(NamedTuple):
     value: Input
     weight: Input
     from_tensor: bool
+
+
+class View:
+    """The state of one meter, on one rank or merged, with the counts of the input that it flagged."""
+
+    __slots__ = ("from_tensors", "negative", "nonfinite", "stat_of_state", "state")
+
+    def __init__(self, state: Summary, nonfinite: float, negative: float, from_tensors: bool) -> None:
+        self.nonfinite, self.negative, self.from_tensors = nonfinite, negative, from_tensors
+        # Looking the method up at each read is slow, since one loop reads states of many classes.
+        self.state, self.stat_of_state = state, state.stat
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.state.count or self.nonfinite)
+
+    def stat(self, name: str) -> Value | None:
+        """Give a stat, or None if it is undefined or nothing has come in."""
+        state = self.state
+        if state.count and name != "nonfinite":
+            return state.stat(name)
+        if self.is_empty or name not in ZERO_WITHOUT_DATA:
+            return None
+        return self.nonfinite if name == "nonfinite" else 0.0
 
 
 class Accumulator(View, Generic[S]):
@@ -53,20 +74,14 @@ class Accumulator(View, Generic[S]):
         self.backlog: Backlog | None = None
         self.hold(state)
 
-    @property
-    def label(self) -> str:
-        return self.owner.label
-
     def hold(self, state: S, nonfinite: float = 0.0, negative: float = 0.0, from_tensors: bool = False) -> None:
         """Start over from ``state``."""
         if self.backlog is not None:
             with _backlogs_lock:
                 self.backlog = None
         super().__init__(state, nonfinite, negative, from_tensors)
-        self._shape = state.shape()
-        self._direct = self._shape == ()
-        self.is_clean = not (nonfinite or negative)
-        """Whether it is known to have nothing on a device and nothing flagged."""
+        self._shape, self._direct = state.shape(), state.shape() == ()
+        self.is_clean = not (nonfinite or negative)  # Whether it has nothing on a device, and nothing flagged.
 
     def record(self, value: Any, weight: Any = 1.0) -> None:
         """Add an update."""
@@ -90,7 +105,7 @@ class Accumulator(View, Generic[S]):
         if state.scalar_only:
             number = self._scalar(value, state.value_name, state.nonnegative)
         else:
-            number = convert(value, f"{self.label}: the value")
+            number = convert(value, f"{self.owner.label}: the value")
         if isinstance(factor, float) and factor == 0 and not state.keeps_zero_weight:
             return None
         self._check_shape(shape_of(number))
@@ -102,27 +117,25 @@ class Accumulator(View, Generic[S]):
         return Checked(number, factor, isinstance(value, _Tensor))
 
     def _scalar(self, raw: object, name: str, nonnegative: bool) -> Input:
-        number = convert(raw, f"{self.label}: the {name}")
+        number = convert(raw, subject := f"{self.owner.label}: the {name}")
         if shape := shape_of(number):
             if math.prod(shape) != 1:
-                raise ValueError(
-                    f"{self.label}: the {name} must be one number, but got shape {shape}. Reduce it, as with sum()."
-                )
+                raise ValueError(f"{subject} must be one number, but got shape {shape}. Reduce it, as with sum().")
             number = number.reshape(()) if isinstance(number, _Tensor) else float(np.ravel(number)[0])
         if nonnegative and isinstance(number, float) and number < 0:
-            raise ValueError(f"{self.label}: the {name} must not be negative, but got {number:g}. Pass 0 or more.")
+            raise ValueError(f"{subject} must not be negative, but got {number:g}. Pass 0 or more.")
         return number
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if self._shape not in (None, shape):
             raise ValueError(
-                f"{self.label}: got a value of shape {shape} after values of shape {self._shape}. "
+                f"{self.owner.label}: got a value of shape {shape} after values of shape {self._shape}. "
                 "Keep one shape, for example by reducing with mean(), or call reset() first."
             )
         limit = self.state.max_elements()
         if limit is not None and math.prod(shape) > limit:
             raise ValueError(
-                f"{self.label}: got a value of shape {shape}, and the limit at this size is {limit:,} elements. "
+                f"{self.owner.label}: got a value of shape {shape}, and the limit at this size is {limit:,} elements. "
                 "Lower the size, or reduce the value."
             )
 
@@ -190,7 +203,7 @@ class Accumulator(View, Generic[S]):
         if view.negative:
             name = self.state.value_name if self.state.nonnegative else self.state.weight_name
             raise ValueError(
-                f"{self.label}: got a negative {name} in an accelerator tensor, {view.negative:g} time(s). "
+                f"{self.owner.label}: got a negative {name} in an accelerator tensor, {view.negative:g} time(s). "
                 "Pass 0 or more, and call reset() to go on."
             )
         if view.nonfinite and self.owner.nonfinite == "raise":
@@ -198,7 +211,7 @@ class Accumulator(View, Generic[S]):
 
     def _nonfinite_error(self, got: str) -> ValueError:
         return ValueError(
-            f"{self.label}: got {got}, and nonfinite='raise' refuses non-finite values. "
+            f"{self.owner.label}: got {got}, and nonfinite='raise' refuses non-finite values. "
             "Find their source, or pass nonfinite='skip' to count them and go on."
         )
 

@@ -1,50 +1,55 @@
 """The state of a meter that a user defines by its fields."""
 
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from ignite_meters.states.saved import Saved
-from ignite_meters.states.scalar_pair import ScalarPair
 from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
-from ignite_meters.states.values import (
-    Value,
-    convert,
-    move_beside,
-    shape_of,
-    to_result,
-    to_tensor,
-    to_value,
-)
+from ignite_meters.states.values import Value, convert, move_beside, shape_of, to_result, to_tensor, to_value
 
 Measure = Callable[[torch.Tensor, torch.Tensor], Mapping[str, Any]]
 Summarize = Callable[[str, Mapping[str, Any]], Any]
 
 
 _Tensor = torch.Tensor
-
-
-class _Kind(NamedTuple):
-    """How a field takes in a term. NaN wins everywhere, as it does in NumPy."""
-
-    on_floats: Callable[[float, float], float]
-    on_arrays: Callable[[Any, Any], Any]
-    on_tensors: Callable[[Any, Any], Any]
-
-
-def _newer(_: Any, new: Any) -> Any:
-    return new
-
-
-KINDS = {
-    "sum": _Kind(operator.add, np.add, torch.add),
-    "min": _Kind(lambda old, new: old if old < new or old != old else new, np.minimum, torch.minimum),
-    "max": _Kind(lambda old, new: old if old > new or old != old else new, np.maximum, torch.maximum),
-    "each": _Kind(_newer, _newer, _newer),
+# How each kind of field takes in a term: on floats, on arrays and on tensors. NaN wins everywhere, as in NumPy.
+KINDS: dict[str, Sequence[Callable[[Any, Any], Any]]] = {
+    "sum": (operator.add, np.add, torch.add),
+    "min": (lambda old, new: old if old < new or old != old else new, np.minimum, torch.minimum),
+    "max": (lambda old, new: old if old > new or old != old else new, np.maximum, torch.maximum),
+    "each": [lambda _, new: new] * 3,
 }
+
+
+class ScalarPair:
+    """Making the tensors would cost half as much as a typical ``measure``, so the same two are filled again."""
+
+    __slots__ = ("_references", "numbers", "value", "weight")
+
+    def __init__(self) -> None:
+        self._renew()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScalarPair, ()  # A copy's tensors would not share their memory with its numbers.
+
+    def _renew(self) -> None:
+        array = np.zeros(2)
+        with torch.inference_mode(False):
+            self.value, self.weight = torch.from_numpy(array[0, ...]), torch.from_numpy(array[1, ...])
+        self.numbers: Any = array.data
+        self._references = sys.getrefcount(self.value) + sys.getrefcount(self.weight)
+
+    def fill(self, value: float, weight: float) -> None:
+        """Tensors that somebody has kept or reshaped are left alone, and new ones take their place."""
+        is_kept = sys.getrefcount(self.value) + sys.getrefcount(self.weight) != self._references
+        if is_kept or self.value.ndim or self.weight.ndim:
+            self._renew()
+        self.numbers[0], self.numbers[1] = value, weight
 
 
 class Fields(State):
@@ -84,12 +89,12 @@ class Fields(State):
             elif type(term) is _Tensor and not term.ndim:
                 term = term.item()
             if type(term) is float and type(held) is float and kind != "each":
-                combined[name] = held + term if kind == "sum" else KINDS[kind].on_floats(held, term)
+                combined[name] = held + term if kind == "sum" else KINDS[kind][0](held, term)
                 continue
             term, are_plain = self._converted(term, "field", name), False
             if held is not None:
                 self._require_shape(name, shape_of(held), shape_of(term))
-            combined[name] = to_value(term if held is None else KINDS[kind].on_arrays(held, term))
+            combined[name] = to_value(term if held is None else KINDS[kind][1](held, term))
         self.value_shape, self._are_plain = shape, are_plain
         self.held, self.count = combined, self.count + count
 
@@ -154,7 +159,7 @@ class Fields(State):
                 term = move_beside(self._converted(term, "field", name), value)
                 held = folded.get(f"field {name}", term)
                 self._require_shape(name, shape_of(held), shape_of(term))
-                combined = torch.where(is_first, term, KINDS[self.kinds[name]].on_tensors(held, term))
+                combined = torch.where(is_first, term, KINDS[self.kinds[name]][2](held, term))
                 folded[f"field {name}"] = torch.where(kept, combined, held)
             add_to(folded, count=kept.to(value.dtype))
 

@@ -1,12 +1,19 @@
 """A row of numbers from each rank."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from ignite_meters.states.saved import Saved
-from ignite_meters.states.state import Block, Folded, Pool, Share, State
+from ignite_meters.states.state import Pool, Share, State
 
+T = TypeVar("T")
 ByRank: TypeAlias = Mapping[int, Sequence[float]]
+
+
+def paused_most(ranks: Iterable[T], pauses_of: Callable[[T], float]) -> list[T]:
+    """Keep the ranks whose times count. The others waited through their pauses, and cannot tell that from work."""
+    most = max(map(pauses_of, ranks := list(ranks)), default=0.0)
+    return [rank for rank in ranks if pauses_of(rank) == most]
 
 
 class PerRank(State):
@@ -21,14 +28,10 @@ class PerRank(State):
     def blank(self) -> "PerRank":
         return PerRank()
 
-    def add(self, value: Any, weight: float) -> None:
+    def add(self, *_: Any) -> None:
         raise TypeError("Rows are posted whole.")
 
-    def fold(self, folded: Folded, block: Block) -> None:
-        raise TypeError("Rows are posted whole.")
-
-    def absorb(self, folded: Mapping[str, Any]) -> None:
-        raise TypeError("Rows are posted whole.")
+    fold = absorb = add  # type: ignore[assignment]
 
     def shape(self) -> None:
         return None

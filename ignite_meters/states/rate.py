@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ignite_meters.states.pace import paused_most
+from ignite_meters.states.per_rank import paused_most
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
 from ignite_meters.states.values import to_tensor

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ignite_meters.states.limits import MAX_WINDOW_ELEMENTS
 from ignite_meters.states.percentiles import fraction_of, percentile
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.state import Block, Folded, Pool, Share, State
 from ignite_meters.states.totals import Totals
-from ignite_meters.states.values import Array, Value, shape_of, to_tensor, to_value
+from ignite_meters.states.values import MAX_WINDOW_ELEMENTS, Array, Value, shape_of, to_tensor, to_value
 
 _FROM_EXTREMES = {"min", "max", "std"}
 _OVERALL = {"global_mean": "mean", "latest": "latest"}

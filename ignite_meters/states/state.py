@@ -17,18 +17,15 @@ Folded: TypeAlias = dict[str, torch.Tensor]
 class Share(NamedTuple):
     """One rank's contribution to a merge."""
 
-    totals: dict[str, Value]
-    """What adds up. A total that a rank leaves out counts as zeros."""
-    slot: Slot = ()
-    """What does not add up, and so travels in a place of this rank's own."""
+    totals: dict[str, Value]  # What adds up. A total that a rank leaves out counts as zeros.
+    slot: Slot = ()  # What does not add up, and so travels in a place of this rank's own.
 
 
 class Pool(NamedTuple):
     """All the ranks' shares, put together."""
 
     totals: Mapping[str, Any]
-    slots: Mapping[int, Slot]
-    """By rank, for the ranks that sent one."""
+    slots: Mapping[int, Slot]  # By rank, for the ranks that sent one.
     workers: int
 
     @classmethod
@@ -46,8 +43,7 @@ class Block(NamedTuple):
     values: torch.Tensor
     weights: torch.Tensor
     kept: torch.Tensor
-    given_weights: torch.Tensor
-    """As they came, also in the rows that are not kept."""
+    given_weights: torch.Tensor  # As they came, also in the rows that are not kept.
 
     def weighted_sum(self, weights: torch.Tensor) -> torch.Tensor:
         return (self.values * weights.reshape(-1, *[1] * (self.values.ndim - 1))).sum(0)

@@ -9,13 +9,16 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from ignite_meters.states.limits import MAX_DEPTH, MAX_ELEMENTS
+# Bounds set far above real use, so that a mistake is refused before it fills the memory.
+MAX_WINDOW = 10_000_000
+MAX_WINDOW_ELEMENTS = 100_000_000
+MAX_ELEMENTS = 1_000_000
+MAX_KEYS = 10_000
+MAX_DEPTH = 16
 
 Array: TypeAlias = npt.NDArray[np.float64]
-Value: TypeAlias = float | Array
-"""A value on the host."""
-Input: TypeAlias = float | Array | torch.Tensor
-"""A converted value. It is a tensor only while it lives on an accelerator."""
+Value: TypeAlias = float | Array  # A value on the host.
+Input: TypeAlias = float | Array | torch.Tensor  # A converted value. It is a tensor only while it is on an accelerator.
 Result: TypeAlias = float | torch.Tensor
 
 _Tensor = torch.Tensor

@@ -1,6 +1,8 @@
 """Where a run is, and the turns that it takes."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 
 class Position(NamedTuple):
@@ -11,15 +13,13 @@ class Position(NamedTuple):
     epoch_length: int | None
     max_epochs: int | None
     max_iters: int | None
-    epoch_start: int
-    """The iteration before this epoch's first."""
+    epoch_start: int  # The iteration before this epoch's first.
     in_epoch: bool
 
     @property
     def steps_left_in_epoch(self) -> int:
-        if not (self.epoch_length and self.in_epoch):
-            return 0
-        return max(0, self.epoch_start + self.epoch_length - self.iteration)
+        is_known = self.epoch_length and self.in_epoch
+        return max(0, self.epoch_start + (self.epoch_length or 0) - self.iteration) if is_known else 0
 
     @property
     def steps_left(self) -> int | None:
@@ -30,14 +30,36 @@ class Position(NamedTuple):
         return self.steps_left_in_epoch + max(0, self.max_epochs - self.epoch) * self.epoch_length
 
 
+class Moment(Enum):
+    """The points that every run has."""
+
+    RUN_START = auto()
+    EPOCH_START = auto()
+    STEP_END = auto()
+    EPOCH_END = auto()
+    RUN_END = auto()
+
+
+class Trigger(NamedTuple):
+    """A ``Moment`` or another of the adapter's events, and perhaps a filter for the adapter to apply."""
+
+    moment: Hashable
+    name: str
+    filter: Callable[[Any], bool] | None = None
+
+    def is_every(self, moment: Moment) -> bool:
+        return self.moment is moment and self.filter is None
+
+    def __str__(self) -> str:
+        return self.name + ("" if self.filter is None else "(filtered)")
+
+
 class Listener:
-    """Follows a run. A method that a subclass leaves as it is costs nothing, since it is never called."""
+    """Follows a run. One that joins in the middle is told of the starts that it has missed."""
 
-    def run_started(self, position: Position) -> None:
-        """A run begins, or is already under way when this listener joins it."""
+    def run_started(self, position: Position) -> None: ...
 
-    def epoch_started(self, position: Position) -> None:
-        """An epoch begins, or is already under way when this listener joins it."""
+    def epoch_started(self, position: Position) -> None: ...
 
     def step_ended(self, position: Position) -> None:
         """The step has returned, and none of its handlers has run yet."""
@@ -46,19 +68,9 @@ class Listener:
         """The epoch is over, however it ended, and its last report is next."""
 
     def run_ended(self, position: Position) -> None:
-        """The run is over, and its last report is next."""
+        """The run is over, unless by an error, and its last report is next."""
 
-    def run_failed(self, position: Position) -> None:
-        """The run is raising an error. ``run_left`` follows."""
+    def run_failed(self, position: Position) -> None: ...
 
     def run_left(self, position: Position) -> None:
-        """The run is returning or raising for good, or goes on without this listener. ``suspended`` follows."""
-
-    def suspended(self, position: Position) -> None:
-        """Nothing runs from now on, be it only because the run was interrupted."""
-
-    def resumed(self, position: Position) -> None:
-        """An interrupted run goes on."""
-
-    def listens_to(self, turn: str) -> bool:
-        return getattr(type(self), turn) is not getattr(Listener, turn)
+        """The run is returning or raising for good, or goes on without this listener."""

@@ -1,30 +1,30 @@
 """One meter's time."""
 
 import time
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 
-from ignite_meters.timing.position import Listener, Position
+from ignite_meters.timing.position import Listener
 from ignite_meters.timing.timeline import Clock, Timeline
-
-Device: TypeAlias = torch.device | Literal["auto"] | None
-"""Whose time to take: a CUDA device's, the host's, or with ``"auto"`` whichever the run uses."""
 
 
 class Timer(Listener):
-    """Active time: a timeline's time, less this meter's pauses and the time between runs.
+    """Active time: a timeline's time, less this meter's pauses and the time between runs. It also counts off warm-up.
 
     It reads a timeline of its own until a run moves it to the run's. Its public methods mark that timeline. Its private
     methods, and those of a listener, are what the timeline calls back, when ``now`` is the time of their mark.
+
+    Args:
+        device: A CUDA device, None for the host, or ``"auto"`` for whichever the run uses.
     """
 
     reads_sections = False
 
-    def __init__(self, clock: Clock, device: Device) -> None:
-        self.timeline = Timeline(clock, None if isinstance(device, str) else device)
+    def __init__(self, clock: Clock, device: torch.device | Literal["auto"] | None, warmup: int = 0) -> None:
+        self.timeline, self._device = Timeline(clock, None if isinstance(device, str) else device), device
+        self.warmup_left, self.is_warm = warmup, warmup == 0  # Warm once the latest step was a real one.
         self.pauses = self._depth = 0
-        self._device = device
         self._left_out = self._paused_at = 0.0
         # Idle time is only taken out on waking, so a meter that is used by hand between runs still measures.
         self._idle_since: float | None = None
@@ -38,20 +38,15 @@ class Timer(Listener):
     def move_to(self, timeline: Timeline) -> None:
         if timeline is not self.timeline:
             active, self.timeline = self.present(), timeline
-            if self.reads_sections:
-                timeline.time_sections()
-            timeline.mark(self._continue_from, active)
+            timeline.defers |= self.reads_sections
+            timeline.mark([self._continue_from], active)
 
-    def pause(self, cause: int) -> None:
-        """Stop the time. ``cause`` numbers the excluded engine, or is 0."""
-        self.timeline.mark(self._pause, cause)
+    def set_paused(self, is_paused: bool, cause: int) -> None:
+        """Begin or end a pause. ``cause`` numbers the excluded engine, or is 0."""
+        self.timeline.mark([self._catch_up, self._pause if is_paused else self._resume], cause)
 
-    def resume(self, cause: int) -> None:
-        self.timeline.mark(self._resume, cause)
-
-    def sleep(self) -> None:
-        """Leave out the time from here until a run goes on, unless the meter is used by hand first."""
-        self.timeline.mark(self._sleep)
+    def set_idle(self, is_idle: bool) -> None:
+        self.timeline.mark([self._catch_up, self._set_idle], is_idle)
 
     def reset(self) -> None:
         """Prepare for the meter's reset, after which nothing from before it may arrive."""
@@ -61,22 +56,24 @@ class Timer(Listener):
     def now(self) -> float:
         return (self._paused_at if self._depth else self.timeline.now) - self._left_out
 
-    def present(self) -> float:
-        """Give the active time as it is now. On a device this waits."""
+    def present(self, with_idle: bool = True) -> float:
+        """Give the active time as it is now, perhaps without the idle time that is going on. On a device this waits."""
         present = self.timeline.present()
+        if self._idle_since is not None and not with_idle:
+            return self._idle_since
         return (self._paused_at if self._depth else present) - self._left_out
 
-    def last_active(self) -> float:
-        present = self.present()
-        return present if self._idle_since is None else self._idle_since
+    def _count_step(self) -> None:
+        self.warmup_left, self.is_warm = max(0, self.warmup_left - 1), self.warmup_left == 0
+
+    def _catch_up(self, _: object) -> None:
+        """Called before the time stops or goes on."""
 
     def _continue_from(self, active: float) -> None:
         self._paused_at, self._left_out = self.timeline.now, self.timeline.now - active
 
     def _pause(self, cause: int) -> None:
-        if not self._depth:
-            self._paused_at = self.timeline.now
-        self._depth += 1
+        self._paused_at, self._depth = self._paused_at if self._depth else self.timeline.now, self._depth + 1
 
     def _resume(self, cause: int) -> None:
         self._depth -= 1
@@ -84,23 +81,8 @@ class Timer(Listener):
             self._left_out += self.timeline.now - self._paused_at
             self.pauses += 1
 
-    def _sleep(self, _: object) -> None:
+    def _set_idle(self, is_idle: bool) -> None:
         if self._idle_since is None:
-            self._idle_since = self.now
-
-    def _wake(self, _: object) -> None:
-        if self._idle_since is not None:
-            self._left_out += self.now - self._idle_since
-            self._idle_since = None
-
-    def run_started(self, position: Position) -> None:
-        self._wake(position)
-
-    def epoch_started(self, position: Position) -> None:
-        self._wake(position)  # A handler of the run's start may have loaded a checkpoint.
-
-    def resumed(self, position: Position) -> None:
-        self._wake(position)
-
-    def suspended(self, position: Position) -> None:
-        self._sleep(position)
+            self._idle_since = self.now if is_idle else None
+        elif not is_idle:
+            self._left_out, self._idle_since = self._left_out + self.now - self._idle_since, None

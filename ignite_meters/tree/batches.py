@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from ignite_meters.states.limits import MAX_DEPTH
-from ignite_meters.states.values import describe
+from ignite_meters.states.values import MAX_DEPTH, describe
 from ignite_meters.tree.selectors import Function, Labelled, Select, Step, entries_of
 
 _ARRAYS = (torch.Tensor, np.ndarray)

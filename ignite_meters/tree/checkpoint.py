@@ -67,8 +67,7 @@ class _Snapshots(NamedTuple):
     """What the ranks of an earlier run saved of one node."""
 
     by_rank: Sequence[Saved | None]
-    own: int | None
-    """Which of them is this rank's. None when the number of ranks has changed."""
+    own: int | None  # Which of them is this rank's. None when the number of ranks has changed.
 
     def present(self) -> list[Saved]:
         return [saved for saved in self.by_rank if saved is not None]
@@ -175,7 +174,7 @@ def _stage_members(node: CollectionNode, snapshots: _Snapshots) -> list[Commit]:
     for name, edge in node.children.items():
         if name not in saved_names:
             warnings.warn(f"{node.label}: the state has nothing for {name!r}, which starts empty.", stacklevel=5)
-            commits.append(edge.meter.reset)
+            commits.append(edge.child.meter.reset)
     for name in saved_names:
         of_part = snapshots.of_part(name)
         if name in node.children:
@@ -183,7 +182,7 @@ def _stage_members(node: CollectionNode, snapshots: _Snapshots) -> list[Commit]:
         elif name not in from_default or node.default is None or name in node.entries:
             warnings.warn(f"{node.label}: the state's {name!r} is no member, so it is left out.", stacklevel=5)
         elif of_part.mine() is not None:
-            edge = node.make(name, node.default)
+            edge = node.edge_to(name, node.default(), from_default=True)
             commits += [_stage(edge.child, of_part), partial(node.put, edge)]
     return commits
 

@@ -10,34 +10,28 @@ import numpy as np
 import torch
 
 from ignite_meters.distributed.reading import Views
-from ignite_meters.states.limits import MAX_KEYS
 from ignite_meters.states.saved import Commit, together
-from ignite_meters.states.values import describe
+from ignite_meters.states.values import MAX_KEYS, describe
 from ignite_meters.timing.rate_timer import RateTimer
-from ignite_meters.tree.keys import join
-from ignite_meters.tree.node import Edge, Face, Node, Role, selectors_of, timers_of, walk
-from ignite_meters.tree.options import Feeding, Spec, Stat
-from ignite_meters.tree.reading import Occasion, Reader, Request
+from ignite_meters.tree.formatting import join
+from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.node import Edge, Face, Node, selectors_of, timers_of, walk
+from ignite_meters.tree.options import Spec, Stat
+from ignite_meters.tree.reading import Request, peek
 from ignite_meters.tree.readings import Derived, MembersReader, Readings, stat_for_member
 from ignite_meters.tree.selectors import Feed, Key, Step, entries_of, name_of_key
-from ignite_meters.tree.stat_reads import Read
 
 
 class CollectionNode(Node):
-    """Members and derived values in priority order. Those that ``default`` makes come with the data.
-
-    Attributes:
-        entries: The members' edges and the derived values, in the order added.
-        latest: The latest values that were computed or published.
-    """
+    """Members and derived values. Those members that ``default`` makes come with the data."""
 
     face: Face
 
     def __init__(self, spec: Spec, face: Face, default: Callable[[], Node] | None) -> None:
         super().__init__(spec, face)
         self.default = default
-        self.entries: dict[str, Edge | Derived] = {}
-        self.latest: Readings | None = None
+        self.entries: dict[str, Edge | Derived] = {}  # In the order added.
+        self.latest: Readings | None = None  # The latest values that were computed or published.
         # Empty members for the keys that only other ranks have seen. Reads see them, and nothing else does.
         self._stand_ins: dict[str, Edge] = {}
         self._keys_read: set[str] | None = None
@@ -56,24 +50,19 @@ class CollectionNode(Node):
 
     def edge_to(self, name: str, child: Node, priority: float = 0, from_default: bool = False) -> Edge:
         """Make a node a member, but for the last step, which is ``put``."""
-        feeding = child.spec.feeding
-        reads_its_name = feeding is not Feeding.NOTHING and (from_default or child.spec.selector is None)
-        selector = Key(name, optional=from_default or feeding is Feeding.BY_HAND) if reads_its_name else None
-        child.edge = Edge(self, name, child, Role.MEMBER, selector, priority, from_default)
+        reads_its_name = child.spec.fed_by is not None and (from_default or child.spec.selector is None)
+        selector = Key(name, optional=from_default or child.spec.fed_by == "hand") if reads_its_name else None
+        child.edge = Edge(self, name, child, True, selector, priority, from_default)
         child.progress = replace(self.progress)
         return child.edge
-
-    def make(self, name: str, default: Callable[[], Node]) -> Edge:
-        """Make the member for a new key."""
-        return self.edge_to(name, default(), from_default=True)
 
     def put(self, entry: Edge | Derived) -> None:
         self.entries[entry.name] = entry
         self._stand_ins.pop(entry.name, None)
         if isinstance(entry, Edge):
             self.children[entry.name] = entry
-            for watcher in list(self.watchers):
-                watcher.edge_added(entry)
+            for loop in list(self.loops):
+                loop.edge_added(entry)
         self._changed(entry)
 
     def remove(self, name: str) -> Edge | Derived:
@@ -81,10 +70,10 @@ class CollectionNode(Node):
         if isinstance(entry, Edge):
             del self.children[name]
             entry.child.edge = None
-            for watcher in list(self.watchers):
-                watcher.edge_removed(entry)
+            for loop in list(self.loops):
+                loop.dismiss(entry.child)
         if self.latest is not None:
-            self.latest.forget(name)
+            self.latest.by_entry[name] = {}
         self._changed(entry)
         return entry
 
@@ -98,9 +87,9 @@ class CollectionNode(Node):
     def _changed(self, entry: Edge | Derived | None) -> None:
         self._keys_read = None
         # A member that is also attached by itself has other options now.
-        for node in (self, *(walk(entry.child) if isinstance(entry, Edge) else ())):
-            for watcher in list(node.watchers):
-                watcher.invalidate()
+        nodes = [self, *(walk(entry.child) if isinstance(entry, Edge) else ())]
+        for loop in {loop for node in nodes for loop in node.loops}:
+            loop.invalidate()
 
     # Feeding
 
@@ -126,8 +115,7 @@ class CollectionNode(Node):
 
     def _admit_newcomers(self, step: Step) -> None:
         self.face.cache(None)
-        for commit in self._stage_newcomers(self._narrowed(step)):
-            commit()
+        together(self._stage_newcomers(self._narrowed(step)))()
 
     def stage(self, step: Step) -> list[Commit]:
         face, step = self.face, self._narrowed(step)
@@ -155,7 +143,7 @@ class CollectionNode(Node):
             return []
         names = [name for name, value in step.flat(self.label).items() if self._is_new(name) and _is_numeric(value)]
         self.require_room(len(names))
-        edges = [self.make(name, self.default) for name in names]
+        edges = [self.edge_to(name, self.default(), from_default=True) for name in names]
         weights = {edge.child.spec.weight.name for edge in edges if edge.child.spec.weight is not None}
         commits: list[Commit] = []
         for edge in (edge for edge in edges if edge.name not in weights):
@@ -194,7 +182,7 @@ class CollectionNode(Node):
 
     def reader(self, request: Request) -> Read:
         members = self._members_reader(request)
-        is_remembered = request.stat is None and request.occasion is not Occasion.PEEK
+        is_remembered = request.stat is None and request.occasion != "peek"
 
         def read(views: Views) -> dict[str, Any]:
             readings = members.read(views)
@@ -206,16 +194,12 @@ class CollectionNode(Node):
 
     def readings(self) -> Readings:
         """Give the latest values or, if there are none, this rank's."""
-        if (latest := self.latest) is not None:
-            return latest
-        reader = Reader([((), self)], Request(Occasion.PEEK, sync=False), lambda _, ask: self._members_reader(ask).read)
-        readings: Readings = reader.reads[0](reader.local_views(refuses_bad_input=False))
-        return readings
+        return self.latest or peek(self, None, lambda request: self._members_reader(request).read)
 
     def adopt(self, path: tuple[str, ...]) -> None:
         name = path[0] if path else ""
         if name and self.default is not None and name not in self.entries and name not in self._stand_ins:
-            self._stand_ins[name] = self.make(name, self.default)
+            self._stand_ins[name] = self.edge_to(name, self.default(), from_default=True)
             self._changed(None)
         if name in self._stand_ins:
             self._stand_ins[name].child.adopt(path[1:])
@@ -227,7 +211,7 @@ class CollectionNode(Node):
         self.latest = None
         # In a run, each member keeps its own period.
         for edge in () if self.is_restarting else list(self.children.values()):
-            edge.meter.reset()
+            edge.child.meter.reset()
 
     def dump_notes(self) -> dict[str, Any]:
         return {"from_default": [name for name, edge in self.children.items() if edge.from_default]}

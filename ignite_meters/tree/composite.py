@@ -1,43 +1,45 @@
-"""A node whose stats are worked out from its parts."""
+"""A node whose stats are worked out from a row of numbers from each rank, and from any other parts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from ignite_meters.distributed.reading import Views
 from ignite_meters.distributed.world import rank_and_size
-from ignite_meters.states.per_rank import PerRank
-from ignite_meters.states.view import View
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank, PerRank
 from ignite_meters.tree.formatting import rounded
+from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.leaf import Leaf
-from ignite_meters.tree.node import Face, Node, Role, link
+from ignite_meters.tree.node import Edge, Face, Node, timers_of
 from ignite_meters.tree.options import Spec, names_in
 from ignite_meters.tree.reading import Request
-from ignite_meters.tree.stat_reads import Read
 
-
-class PerRankNode(Leaf[PerRank]):
-    """Each rank's latest row of numbers. It is what a field of the kind "each" is, without the cost of tensors."""
-
-    def __init__(self) -> None:
-        # "Board" is its name in format version 1.
-        super().__init__(Spec.of_part("Board", "rows"), None, PerRank())
-
-    def post(self, row: list[float] | None) -> None:
-        self.accumulator.hold(PerRank(None if row is None else {rank_and_size()[0]: row}))
+Row = Callable[[], list[float] | None]
+Summary = Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
 
 
 class Composite(Node):
-    """Its parts are merged and saved like any other nodes. A subclass writes ``summarize``."""
+    """Its parts are merged and saved like any other nodes. The last, named ``rows``, gets ``row()`` for each read."""
 
-    def __init__(self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]]) -> None:
+    def __init__(
+        self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], rows: str, row: Row, summarize: Summary
+    ) -> None:
         super().__init__(spec, face)
-        self._parts = parts
-        for name, part in parts.items():
-            link(self, name, part, Role.PART)
+        self._rows_name, self._row, self._summarize = rows, row, summarize
+        # "Board" is the name of the rows in format version 1.
+        self._parts = {**parts, rows: Leaf(Spec.of_part("Board", "rows"), None, PerRank())}
+        for name, part in self._parts.items():
+            part.edge = self.children[name] = Edge(self, name, part, keeps_period=False)
 
-    def summarize(self, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        """Give the stats that are defined. At least one part has data."""
-        raise NotImplementedError
+    def check(self, value: object, weight: object = 1.0) -> object:
+        return next(iter(self._parts.values())).check(value)  # If it takes values, they go to its first part.
+
+    def flush(self) -> None:
+        timers = timers_of(self)
+        with timers[0].timeline.lock if timers else nullcontext():  # So that no step arrives in the middle of the row.
+            row = self._row()
+            self._parts[self._rows_name].accumulator.hold(PerRank(None if row is None else {rank_and_size()[0]: row}))
 
     def reader(self, request: Request) -> Read:
         stat, ndigits = request.stat or self.spec.stat, self.ndigits
@@ -48,10 +50,16 @@ class Composite(Node):
 
         def read(views: Views) -> Any:
             parts = {name: views[index] for name, index in indices.items()}
-            if all(view.is_empty for view in parts.values()):
+            rows: Any = parts[self._rows_name].stat("rows")
+            if not rows:
                 return None
-            stats = {**self.summarize(parts), "nonfinite": sum(view.nonfinite for view in parts.values())}
+            stats = {**self._summarize(rows, parts), "nonfinite": sum(view.nonfinite for view in parts.values())}
             values = {name: rounded(stats[name], ndigits) for name in names_in(stat) if stats.get(name) is not None}
             return values.get(stat) if isinstance(stat, str) else values or None
 
         return read
+
+    def reset(self) -> None:
+        super().reset()
+        for part in self._parts.values():
+            part.reset()

@@ -1,6 +1,7 @@
-"""Rounds results and renders them as text."""
+"""Rounds results, puts them under their keys, and renders them as text."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from string import Formatter
@@ -11,6 +12,29 @@ import torch
 from ignite_meters.states.values import Result, describe
 
 NO_DATA = "n/a"
+
+
+def snake_case(class_name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}/{name}" if prefix and name else prefix or name
+
+
+def by_key(name: str, result: Any) -> dict[str, Any]:
+    """Flatten a value, a dict of them, or None for no data."""
+    if not isinstance(result, dict):
+        return {} if result is None else {name: _unwrapped(result)}
+    values = {join(name, key): value for key, value in result.items()} if name else result
+    for value in values.values():
+        if type(value) is not float:
+            return {key: _unwrapped(value) for key, value in values.items()}
+    return values
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) and not value.ndim else value
 
 
 def rounded(result: Result, ndigits: int | None) -> Result:
@@ -80,5 +104,6 @@ def fields_of(label: str, fmt: object) -> tuple[str, ...]:
     return fields
 
 
-def fill(fmt: str, values: Mapping[str, Any]) -> str:
-    return NO_DATA if any(value is None for value in values.values()) else _StatFormatter().vformat(fmt, (), values)
+def fill(fmt: str, values: Mapping[str, Any] | None) -> str:
+    fields = {field: (values or {}).get(field) for _, field, _, _ in Formatter().parse(fmt) if field is not None}
+    return NO_DATA if any(value is None for value in fields.values()) else _StatFormatter().vformat(fmt, (), fields)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views
-from ignite_meters.tree.node import Node, Role, link
+from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.node import Edge, Node
 from ignite_meters.tree.options import Spec
 from ignite_meters.tree.reading import Request, read_of
-from ignite_meters.tree.stat_reads import Read
 
 
 class FormulaNode(Node):
@@ -18,15 +18,15 @@ class FormulaNode(Node):
         self._function, self._operands = function, operands
         for index, operand in enumerate(operands):
             if isinstance(operand, Node):
-                link(self, str(index), operand, Role.OPERAND)
+                self.children[str(index)] = Edge(self, str(index), operand)
 
     @property
     def label(self) -> str:
         return f"A formula of {' and '.join(edge.child.label for edge in self.children.values())}"
 
     @property
-    def communicates(self) -> bool:
-        return any(edge.child.communicates for edge in self.children.values())
+    def sync(self) -> bool:
+        return any(edge.child.sync is not False for edge in self.children.values())
 
     def reader(self, request: Request) -> Read:
         request = request._replace(is_keyed=False)

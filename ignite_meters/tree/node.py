@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
@@ -13,89 +12,44 @@ from ignite_meters.distributed.origin import Birthplace, Origin
 from ignite_meters.distributed.reading import Sync
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.saved import Commit, Saved
-from ignite_meters.timing.position import Listener
+from ignite_meters.timing.position import Listener, Trigger
 from ignite_meters.timing.timer import Timer
-from ignite_meters.tree.feeds import ValueFeed
-from ignite_meters.tree.keys import join
-from ignite_meters.tree.options import Feeding, Period, Policy, Spec, Stat, check_stat
+from ignite_meters.tree.formatting import join
+from ignite_meters.tree.hot_loops import Read, ValueFeed
+from ignite_meters.tree.options import Policy, Spec, Stat, check_stat
 from ignite_meters.tree.selectors import WHOLE_OUTPUT, Feed, Selector, Step
-from ignite_meters.tree.triggers import Trigger
 
 if TYPE_CHECKING:
     from ignite_meters.tree.reading import Request
-    from ignite_meters.tree.stat_reads import Read
 
 
 class Face(Protocol):
-    """The way from a node to its public meter, whose methods a user may have overridden."""
+    """The way from a node to its public meter. ``adapter/face.py`` has the details."""
 
     meter: Any
 
-    @property
-    def period(self) -> Period: ...
-
     def overrides(self, method: str) -> bool: ...
-
-    def updater(self) -> Callable[..., object]:
-        """Give the meter's ``update``, in a form that takes None for no value."""
-
-    def compute_afresh(self, keep_cache: bool) -> Any:
-        """Call the meter's ``compute`` past whatever it has cached."""
-
-    def cache(self, result: object) -> None:
-        """Leave something with the meter until its next update or reset."""
-
-    def translate(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Give a saved state in this package's format, if it is in another that the meter takes."""
-
-
-class Watcher(Protocol):
-    """A loop that drives a node."""
-
-    @property
-    def is_running(self) -> bool: ...
-
-    def edge_added(self, edge: Edge) -> None: ...
-
-    def edge_removed(self, edge: Edge) -> None: ...
-
-    def invalidate(self) -> None: ...
-
-
-class Role(Enum):
-    """What a child is to its parent. Members and parts inherit its options, and are saved with it."""
-
-    MEMBER = auto()
-    """Of a collection. It keeps its own period."""
-    PART = auto()
-    """Holds some of the parent's numbers, and resets with it."""
-    OPERAND = auto()
-    """Of a formula. It keeps its own period, and may be anybody else's child too."""
-    SOURCE = auto()
-    """Of a running average, which reads and resets it."""
+    def updater(self) -> Callable[..., object]: ...
+    def cache(self, result: object) -> None: ...
+    def compute_afresh(self, keep_cache: bool) -> Any: ...
+    def translate(self, state: Mapping[str, Any]) -> Mapping[str, Any]: ...
 
 
 @dataclass(eq=False)
 class Edge:
-    """All that a child gets from its parent, so that nothing of it is left when the edge goes."""
+    """All that a child gets from its parent, so that nothing of it is left when the edge goes.
+
+    A collection owns its members and a composite its parts: they inherit options, and are saved with it. A formula's
+    operands and a running average's source may have other parents too. Parts and sources have no period of their own.
+    """
 
     parent: Node
     name: str
     child: Node
-    role: Role
-    selector: Selector | None = None
-    """Takes the place of the child's own."""
+    keeps_period: bool = True
+    selector: Selector | None = None  # Takes the place of the child's own.
     priority: float = 0
     from_default: bool = False
-
-    @property
-    def meter(self) -> Any:
-        """The child's public meter, which every member has."""
-        return self.child.face and self.child.face.meter
-
-    @property
-    def keeps_period(self) -> bool:
-        return self.role in (Role.MEMBER, Role.OPERAND)
 
 
 @dataclass
@@ -111,39 +65,32 @@ class Progress:
 
 
 class Node:
-    """What all nodes have. A ``Leaf`` adds numbers of its own, and the other kinds say how children make a value.
+    """What all nodes have. A ``Leaf`` adds numbers of its own, and the other kinds say how children make a value."""
 
-    Attributes:
-        edge: To the parent that owns this node, if any.
-        listeners: What follows the run for this node: timers, sinks and others.
-        triggers: What to call at events of the user's choice.
-        watchers: The loops that drive it.
-        is_restarting: Whether a reset that is going on begins a period of a run, and was not asked for by hand.
-    """
-
-    step_cost = 0.0
-    """Seconds per step that ``every="auto"`` is to take off its budget for reports."""
-    is_timed_by_user = False
-    """Whether an epoch's last handlers may still add to it."""
+    step_cost = 0.0  # Seconds per step that every="auto" is to take off its budget for reports.
+    is_timed_by_user = False  # Whether an epoch's last handlers may still add to it.
+    is_restarting = False  # Whether the reset that is going on begins a period of a run, and was not asked for by hand.
+    excluded_engines = 0
 
     def __init__(self, spec: Spec, face: Face | None = None) -> None:
-        self.spec, self.face = spec, face
-        self.edge: Edge | None = None
+        self.spec, self.face, self.progress = spec, face, Progress()
+        self.edge: Edge | None = None  # From the parent that owns it.
         self.children: dict[str, Edge] = {}
         self.listeners: list[Listener] = []
         self.triggers: list[tuple[Trigger, Callable[[], object]]] = []
-        self.watchers: WeakSet[Watcher] = WeakSet()
-        self.progress = Progress()
-        self.is_restarting = False
-        self.excluded_engines = 0
+        self.loops: WeakSet[Any] = WeakSet()  # Those that drive it, and must hear of its changes.
         # Nodes that never communicate are numbered apart, since only some ranks may have them.
         self._birthplace = Birthplace(f"{spec.class_name} {spec.sync is not False}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "watchers": None}
+        return {**vars(self), "loops": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, watchers=WeakSet())
+        vars(self).update(state, loops=WeakSet())
+
+    @property
+    def meter(self) -> Any:
+        return self.face and self.face.meter
 
     # The node's own choice, or else what its edge brings
 
@@ -151,7 +98,7 @@ class Node:
     def label(self) -> str:
         if self.edge is None:
             return self.spec.label
-        return self.edge.parent.label if self.edge.role is Role.PART else f"{self.spec.class_name}({self.edge.name!r})"
+        return f"{self.spec.class_name}({self.edge.name!r})" if self.edge.keeps_period else self.edge.parent.label
 
     @property
     def origin(self) -> Origin:
@@ -175,50 +122,36 @@ class Node:
         # A parent that never communicates decides, since it may exist on one rank only.
         return inherited if self.spec.sync is None or inherited is False else self.spec.sync
 
-    @property
-    def communicates(self) -> bool:
-        return self.sync is not False
-
     def is_alone(self) -> bool:
-        return not (self.communicates and has_peers())
+        return self.sync is False or not has_peers()
 
     # Feeding
 
     def select(self, update: Callable[..., object]) -> Feed:
         """Give a function that passes a step's value to ``update``, with its weight if one is selected."""
-        selector, weight_selector = self.selector or WHOLE_OUTPUT, self.spec.weight
-        if weight_selector is None:
-            return ValueFeed(selector, self, update)
-        select, select_weight = selector.bind(self), weight_selector.bind(self)
+        selector = self.selector or WHOLE_OUTPUT
+        if self.spec.weight is None:
+            return ValueFeed(selector, selector.bind(self), update)
+        select, select_weight = selector.bind(self), self.spec.weight.bind(self)
 
-        def feed(step: Step) -> None:
-            value = select(step)
-            if value is None or (weight := select_weight(step)) is None:
-                update(None)
-            else:
-                update(value, weight)
+        def feed(step: Step) -> object:
+            weight = None if (value := select(step)) is None else select_weight(step)
+            return update(None) if weight is None else update(value, weight)
 
         return feed
 
-    def selected(self, step: Step) -> tuple[Any, ...]:
-        """Give the arguments that ``update`` would get."""
-        calls: list[tuple[Any, ...]] = []
-        self.select(lambda *arguments: calls.append(arguments))(step)
-        return calls[0]
-
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
-        """Give what a run calls with each step, for this node and those below it."""
+        """Give what a run calls with each step, for the nodes below this one and then for itself."""
         for edge in self.children.values():
             yield from edge.child.feeds()
-        if self.face is not None and self.spec.feeding is Feeding.STEPS:
+        if self.face is not None and self.spec.fed_by == "steps":
             yield self, self.select(self.face.updater())
 
     def stage(self, step: Step) -> list[Commit]:
         """Select and check a collection's update by hand, and give what would apply it."""
-        face = self.face
-        if face is None or self.spec.feeding is Feeding.NOTHING:
+        if (face := self.face) is None or self.spec.fed_by is None:
             return []
-        arguments = self.selected(step)
+        arguments: Any = self.select(lambda *arguments: arguments)(step)
         if len(arguments) == 1 and step.weight is not None and self.spec.is_weighted:
             arguments = (*arguments, step.weight)
         checked = arguments if face.overrides("update") else (self.check(*arguments),)
@@ -235,14 +168,13 @@ class Node:
 
     def keys(self, name: str) -> list[str]:
         """List the keys that it may publish under ``name``."""
-        stat = self.spec.stat
-        return [name] if isinstance(stat, str) else [name, *(join(name, each) for each in stat)]
+        return [name] if isinstance(self.spec.stat, str) else [name, *(join(name, stat) for stat in self.spec.stat)]
 
     def flush(self) -> None:
         """Bring the state up to date for a read. The timelines have been flushed."""
 
     def reader(self, request: Request) -> Read:
-        """Ask for the views that this node needs, and give a function from them to its result, or to None."""
+        """Ask for the views that this node needs, and give a function from them to its result."""
         raise NotImplementedError
 
     def adopt(self, path: tuple[str, ...]) -> None:
@@ -255,9 +187,6 @@ class Node:
     def reset(self) -> None:
         for timer in timers_of(self):
             timer.reset()
-        for edge in self.children.values():
-            if edge.role is Role.PART:
-                edge.child.reset()
 
     def dump_notes(self) -> dict[str, Any]:
         """Give what this rank keeps beside the state, such as the time since the last update."""
@@ -267,17 +196,20 @@ class Node:
         return lambda: None
 
 
-def link(parent: Node, name: str, child: Node, role: Role) -> None:
-    """Give a node one of the children that it is made with."""
-    edge = parent.children[name] = Edge(parent, name, child, role)
-    if role is Role.PART:
-        child.edge = edge
+def node_of(meter: Any) -> Node:
+    """The one way from a public meter to its node."""
+    return meter._node  # type: ignore[no-any-return]  # noqa: SLF001
 
 
-def walk(node: Node) -> Iterator[Node]:
-    yield node
-    for edge in list(node.children.values()):  # A copy, since another thread may be adding members.
-        yield from walk(edge.child)
+def has_node(thing: object) -> bool:
+    """Say whether something is a meter, or a formula of meters alone."""
+    return isinstance(getattr(thing, "__dict__", {}).get("_node"), Node)
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    for node in roots:
+        yield node
+        yield from walk(*[edge.child for edge in node.children.copy().values()])  # Another thread may add members.
 
 
 def timers_of(*nodes: Node) -> list[Timer]:
@@ -297,28 +229,19 @@ def restart(node: Node) -> None:
     """Begin a new period, through the meter's own ``reset``."""
     node.is_restarting = True
     try:
-        (node if node.face is None else node.face.meter).reset()
+        (node if node.face is None else node.meter).reset()
     finally:
         node.is_restarting = False
 
 
-def pause(node: Node, cause: int) -> Callable[[], None]:
-    """Stop all time in a tree, and give what starts it again. ``cause`` numbers the excluded engine, or is 0."""
-    timers = timers_of(*walk(node))
-    for timer in timers:
-        timer.pause(cause)
-
-    def resume() -> None:
-        for timer in timers:
-            timer.resume(cause)
-
-    return resume
-
-
 @contextmanager
-def paused(node: Node) -> Iterator[None]:
-    resume = pause(node, 0)
+def paused(root: Node, cause: int = 0) -> Iterator[None]:
+    """Stop all time in a tree. ``cause`` numbers the excluded engine, or is 0."""
+    timers = timers_of(*walk(root))
+    for timer in timers:
+        timer.set_paused(True, cause)
     try:
         yield
     finally:
-        resume()
+        for timer in timers:
+            timer.set_paused(False, cause)

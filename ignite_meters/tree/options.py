@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypedDict, TypeGuard
 
@@ -20,17 +19,8 @@ Period: TypeAlias = Literal["epoch", "run"]
 
 PERCENTILES = "pNN"
 _POLICIES = ("propagate", "skip", "raise")
-
-
-class _Unset(Enum):
-    INHERITED = auto()
-
-    def __repr__(self) -> str:
-        return "inherited"
-
-
-INHERITED: Any = _Unset.INHERITED
-"""The default of an option that a collection passes on. It tells no choice from the choice of the usual value."""
+# The default of an option that a collection passes on. It tells no choice from the choice of the usual value.
+INHERITED: Any = ...
 
 
 class Options(TypedDict, total=False):
@@ -49,26 +39,15 @@ class TimeOptions(Options, total=False):
     clock: Clock
 
 
-class Feeding(Enum):
-    """When a node's value is selected from an output."""
-
-    STEPS = auto()
-    """On each step of a run, and when its collection is updated by hand."""
-    BY_HAND = auto()
-    """Only when its collection is updated by hand."""
-    NOTHING = auto()
-
-
 @dataclass
 class Spec:
     """What a meter's class and its arguments say. An option that is None is inherited."""
 
     class_name: str
-    kind: str
-    """Names the meters whose saved states are interchangeable."""
+    kind: str  # Names the meters whose saved states are interchangeable.
     stats: tuple[str, ...]
     stat: Stat
-    feeding: Feeding = Feeding.NOTHING
+    fed_by: Literal["steps", "hand"] | None = None  # With "hand", only by its collection's update().
     selector: Selector | None = None
     weight: Selector | None = None
     is_weighted: bool = False
@@ -94,6 +73,11 @@ class Spec:
             raise TypeError(f"{self.label}: ndigits must be a whole number or None, but got {describe(ndigits)}.")
         self.nonfinite, self.ndigits = None if nonfinite is INHERITED else nonfinite, ndigits
         self.sync = None if sync is INHERITED else check_sync(self.label, sync)
+
+    def overrides(self, last: object, sync: object) -> tuple[int | None, Sync | None]:
+        """Check the arguments of one read."""
+        checked_last = None if last is None else check_whole(self.label, "last", last, least=1)
+        return checked_last, None if sync is None else check_sync(self.label, sync)
 
 
 def is_whole(number: object) -> TypeGuard[int]:

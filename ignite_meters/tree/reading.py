@@ -5,44 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ignite_meters.distributed.channel import Channel
 from ignite_meters.distributed.layout import Address
-from ignite_meters.distributed.reading import Query, Sync, Views
-from ignite_meters.states.accumulator import Accumulator, settle
-from ignite_meters.states.view import View
-from ignite_meters.timing.timeline import Timeline
+from ignite_meters.distributed.reading import Query, Sync, Views, read_merged, require_known_ranks
+from ignite_meters.distributed.transport import Operation
+from ignite_meters.distributed.world import has_peers
+from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator, View, settle
+from ignite_meters.tree.formatting import rounded
+from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.node import Node, timers_of, walk
-from ignite_meters.tree.options import PERCENTILES, Stat
-from ignite_meters.tree.stat_reads import Read
-
-if TYPE_CHECKING:
-    from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.options import PERCENTILES, Stat, names_in
 
 Path: TypeAlias = tuple[str, ...]
+# Why something is read, which says what the read may leave behind. A peek, such as local() or str(), leaves nothing.
+Occasion: TypeAlias = Literal["peek", "compute", "local report", "merged report"]
 
-lent_views: ContextVar[Mapping[Accumulator[Any], View] | None] = ContextVar("lent_views", default=None)
+_lent_views: ContextVar[Mapping[Accumulator[Any], View] | None] = ContextVar("lent_views", default=None)
 
 
 @contextmanager
 def lending(views: Mapping[Accumulator[Any], View]) -> Iterator[None]:
     """Let the ``compute`` calls of this thread use views that are merged already, instead of communicating."""
-    token = lent_views.set(views)
+    token = _lent_views.set(views)
     try:
         yield
     finally:
-        lent_views.reset(token)
-
-
-class Occasion(Enum):
-    """Why something is read, which says what the read may leave behind."""
-
-    PEEK = auto()
-    """``local``, ``str`` and the like, which leave nothing."""
-    COMPUTE = auto()
-    LOCAL_REPORT = auto()
-    MERGED_REPORT = auto()
+        _lent_views.reset(token)
 
 
 class Request(NamedTuple):
@@ -52,22 +42,19 @@ class Request(NamedTuple):
     stat: Stat | None = None
     last: int | None = None
     sync: Sync | None = None
-    is_keyed: bool = False
-    """Whether the result goes under keys, as in ``state.metrics``, and not to a caller or a formula."""
+    is_keyed: bool = False  # Whether the result goes under keys, as in state.metrics, and not to a caller or a formula.
     path: Path = ()
-    asked: Any = None
-    """The reader's: for each path and leaf, the index of its view and the stats that it must have."""
-    lent: dict[Accumulator[Any], int] | None = None
-    """Set below a subclass's ``compute``, which may ask for any stat: collects the views to lend it."""
+    asked: Any = None  # The reader's: for each path and leaf, the index of its view and the stats that it must have.
+    lent: dict[Accumulator[Any], int] | None = None  # Below a subclass's compute(): collects the views to lend it.
 
     def below(self, name: str) -> Request:
         return self._replace(path=(*self.path, name))
 
-    def ask(self, leaf: Leaf[Any], stats: Sequence[str]) -> int:
+    def ask(self, leaf: Any, stats: Sequence[str]) -> int:
         """Ask for a view of a leaf that has these stats, and give its index."""
         index, wanted = self.asked.setdefault((self.path, leaf), (len(self.asked), {}))
         wanted.update(dict.fromkeys(stats))
-        if self.lent is not None:
+        if self.lent is not None:  # That compute() may ask for any stat.
             wanted.update(dict.fromkeys("median" if name == PERCENTILES else name for name in leaf.spec.stats))
             self.lent[leaf.accumulator] = index
         return int(index)
@@ -75,20 +62,16 @@ class Request(NamedTuple):
 
 def read_of(node: Node, request: Request) -> Read:
     """Give the node's reader or, if a user's subclass overrides ``compute``, one that calls that."""
-    face = node.face
-    if face is None or request.stat is not None or not face.overrides("compute"):
+    if (face := node.face) is None or request.stat is not None or not face.overrides("compute"):
         return node.reader(request)
     lent: dict[Accumulator[Any], int] = {}
-    read_plainly = node.reader(request._replace(lent=lent))
+    read_plainly, is_report = node.reader(request._replace(lent=lent)), request.occasion.endswith("report")
     if request.lent is not None:
         request.lent.update(lent)
-    is_report = request.occasion in (Occasion.LOCAL_REPORT, Occasion.MERGED_REPORT)
 
     def read(views: Views) -> Any:
         if read_plainly(views) is None:
-            if is_report:
-                face.cache(None)
-            return None
+            return face.cache(None) if is_report else None
         with lending({accumulator: views[index] for accumulator, index in lent.items()}):
             return face.compute_afresh(keep_cache=is_report)
 
@@ -96,18 +79,10 @@ def read_of(node: Node, request: Request) -> Read:
 
 
 class Reader:
-    """Reads some trees together: with one copy from the device and, through ``read_merged``, one all-reduce.
-
-    Attributes:
-        reads: A function for each root.
-        queries: What they need, in the order of the views that they take.
-    """
+    """Reads some trees together: with one copy from the device and, through ``read_merged``, one all-reduce."""
 
     def __init__(
-        self,
-        roots: Sequence[tuple[Path, Node]],
-        request: Request,
-        build: Callable[[Node, Request], Read] = read_of,
+        self, roots: Sequence[tuple[Path, Node]], request: Request, build: Callable[[Node, Request], Read] = read_of
     ) -> None:
         self._roots, self._request, self._build = roots, request, build
         self._prepare()
@@ -117,12 +92,9 @@ class Reader:
         self.reads = [self._build(node, request._replace(path=path)) for path, node in self._roots]
         self.queries = [_query(path, leaf, tuple(stats), request) for (path, leaf), (_, stats) in request.asked.items()]
         self._accumulators = [query.accumulator for query in self.queries]
-        nodes = list(dict.fromkeys(node for _, root in self._roots for node in walk(root)))
-        self._timelines = list(dict.fromkeys(timer.timeline for timer in timers_of(*nodes) if timer.timeline.defers))
-        self._to_flush: list[Timeline | Node] = [
-            *self._timelines,
-            *(node for node in nodes if type(node).flush is not Node.flush),
-        ]
+        nodes = dict.fromkeys(walk(*(root for _, root in self._roots)))
+        self._timelines = dict.fromkeys(timer.timeline for timer in timers_of(*nodes) if timer.timeline.defers)
+        self._to_flush: list[Any] = [*self._timelines, *(node for node in nodes if type(node).flush is not Node.flush)]
 
     def wait_for_devices(self) -> None:
         for timeline in self._timelines:
@@ -130,22 +102,19 @@ class Reader:
         settle(self._accumulators)
 
     def flush(self) -> None:
-        """Bring the states up to date, but for what they hold on devices."""
         for each in self._to_flush:
             each.flush()
 
     def local_views(self, refuses_bad_input: bool = True) -> Views:
-        """Flush, and give this rank's views."""
-        for each in self._to_flush:
-            each.flush()
-        accumulators = self._accumulators
+        if self._to_flush:
+            self.flush()
+        accumulators, last = self._accumulators, self._request.last
         for accumulator in accumulators:
             if not accumulator.is_clean:
                 settle(accumulators)
                 for flagged in accumulators if refuses_bad_input else ():
                     flagged.raise_deferred(flagged)
                 break
-        last = self._request.last
         return accumulators if last is None else [accumulator.view(last) for accumulator in accumulators]
 
     def adopt(self, path: Path) -> None:
@@ -155,15 +124,40 @@ class Reader:
         self._prepare()
 
 
-def _query(path: Path, leaf: Leaf[Any], stats: tuple[str, ...], request: Request) -> Query:
-    sync = leaf.sync if request.sync is None else request.sync
+def _query(path: Path, leaf: Any, stats: tuple[str, ...], request: Request) -> Query:
+    sync, policy = leaf.sync if request.sync is None else request.sync, leaf.nonfinite
     # The description holds all that must be the same on the ranks, for their states to be merged.
-    options = {
-        "stat": "+".join(stats),
-        "last": request.last,
-        "sync": None if isinstance(sync, bool) else list(sync),
-        "nonfinite": None if leaf.nonfinite == "propagate" else leaf.nonfinite,
-    }
-    chosen = ", ".join(f"{name}={value}" for name, value in options.items() if value is not None)
-    address = Address(path, f"{leaf.spec.kind}{leaf.accumulator.state.settings()} ({chosen})")
-    return Query(address, leaf.accumulator, stats, request.last, sync)
+    options = {"stat": "+".join(stats), "last": request.last, "sync": not isinstance(sync, bool) and list(sync)}
+    chosen = [f"{name}={value}" for name, value in options.items() if value]
+    chosen += [] if policy == "propagate" else [f"nonfinite={policy}"]
+    description = f"{leaf.spec.kind}{leaf.accumulator.state.settings()} ({', '.join(chosen)})"
+    return Query(Address(path, description), leaf.accumulator, stats, request.last, sync)
+
+
+def peek(node: Node, stat: Stat | None, build: Callable[[Request], Read]) -> Any:
+    """Read this rank's values for showing. Bad input that waits for a read does not stop it."""
+    reader = Reader([((), node)], Request("peek", stat, sync=False), lambda _, request: build(request))
+    return reader.reads[0](reader.local_views(refuses_bad_input=False))
+
+
+def compute(node: Node, request: Request, channel: Callable[[], Channel]) -> Any:
+    """Give one tree's result outside any report, or None. An overriding ``compute`` is the caller here."""
+    reader = Reader([((), node)], request, lambda _, request: node.reader(request))
+    require_known_ranks(reader.queries)
+    lent = _lent_views.get() if request.sync is None and request.last is None else None
+    if lent is not None and all(query.accumulator in lent for query in reader.queries):
+        views: Views = [lent[query.accumulator] for query in reader.queries]
+    elif (node.sync if request.sync is None else request.sync) and has_peers():
+        reader.flush()
+        views, _ = read_merged(reader, channel(), Operation(node.label, "compute()", node.origin))
+    else:
+        views = reader.local_views()
+    result, stat = reader.reads[0](views), request.stat or node.spec.stat
+    if (
+        result is not None
+        or not ZERO_WITHOUT_DATA.issuperset(names_in(stat))
+        or any(view.state.count for view in views)
+    ):
+        return result
+    zero = rounded(0.0, node.ndigits)
+    return zero if isinstance(stat, str) else dict.fromkeys(stat, zero)

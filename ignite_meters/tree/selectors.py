@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, Protocol, TypeAlias, cast
 
-from ignite_meters.states.limits import MAX_DEPTH, MAX_KEYS
-from ignite_meters.states.values import describe
+from ignite_meters.states.values import MAX_DEPTH, MAX_KEYS, describe
 
 _KEYS_SHOWN = 30
 
@@ -82,8 +81,7 @@ Feed: TypeAlias = Callable[[Step], object]
 class Selector:
     """The whole output, and the base of the selectors that pick from it."""
 
-    name: str | None = None
-    """What a meter with this selector is called by default."""
+    name: str | None = None  # What a meter with this selector is called by default.
     reads_batch = False
     runs_user_code = False
 

@@ -1,61 +1,75 @@
 """A node of laps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import torch
 
-from ignite_meters.states.laps import Laps
 from ignite_meters.states.saved import Commit, Saved
-from ignite_meters.timing.lap_timer import LapTimer
-from ignite_meters.timing.position import Listener, Position
+from ignite_meters.states.sketch import Laps
+from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec
-from ignite_meters.tree.triggers import Moment, Trigger
 
-Starter: TypeAlias = Literal["hand", "event", "checkpoint"]
+Between = tuple[Sequence[Trigger], Sequence[Trigger]]
 
 
-class StopwatchNode(Leaf[Laps], Listener):
+class _LapTimer(Timer):
+    """Hands each lap's active seconds and item count to ``record``, as soon as they are known without waiting."""
+
+    def __init__(self, clock: Clock, device: torch.device | None, record: Callable[..., object] | None) -> None:
+        super().__init__(clock, device)
+        self.started_at, self._record, self._resets = 0.0, record, 0
+
+    def start(self, carried: float) -> None:
+        self.timeline.mark([self._start], carried)
+
+    def stop(self, items: object) -> None:
+        self.timeline.mark([self._stop], (items, self._resets))
+        self.timeline.flush(wait=False)
+
+    def reset(self) -> None:
+        with self.timeline.lock:
+            self._resets += 1  # The laps that the device has not finished are discarded, instead of waited for.
+
+    def _start(self, carried: float) -> None:
+        self.started_at, self._idle_since = self.now - carried, None
+
+    def _stop(self, lap: tuple[object, int]) -> None:
+        (items, resets), self._idle_since = lap, None
+        if self._record is not None and resets == self._resets:
+            self._record(max(0.0, self.now - self.started_at), items)
+
+
+class StopwatchLeaf(Leaf[Laps], Listener):
     """Keeps track of the running lap, and passes each finished one to the meter's ``update``."""
 
     face: Face
+    started_by: Literal["hand", "event", "checkpoint"] | None = None
+    _saved_epoch: int | None = None
 
     def __init__(
-        self,
-        spec: Spec,
-        face: Face,
-        per_second: float,
-        clock: Clock,
-        cuda: torch.device | None,
-        between: tuple[Sequence[Trigger], Sequence[Trigger]] | None,
+        self, spec: Spec, face: Face, state: Laps, clock: Clock, cuda: torch.device | None, between: Between | None
     ) -> None:
-        super().__init__(spec, face, Laps(per_second))
-        self.started_by: Starter | None = None
-        self.is_timed_by_user = between is None
-        self._saved_epoch: int | None = None
+        super().__init__(spec, face, state)
         # The host's timer is there in any case, since only it can tell a running lap's time without waiting.
-        self._timers = [LapTimer(clock, None, self._record if cuda is None else None)]
-        if cuda is not None:
-            self._timers.append(LapTimer(clock, cuda, self._record))
-        self.listeners += [self, *self._timers]
+        self._timers = [_LapTimer(clock, None, None if cuda else self._record)]
+        self._timers += [_LapTimer(clock, cuda, self._record)] if cuda else []
+        self.listeners, self.is_timed_by_user = [self, *self._timers], between is None
         starts, stops = between or ((), ())
         # Stops come first, so that one event can end a lap and begin the next.
-        self.triggers += [(trigger, partial(self._stop_at, trigger)) for trigger in stops]
-        self.triggers += [(trigger, partial(self._start_at, trigger)) for trigger in starts]
-
-    @property
-    def is_running(self) -> bool:
-        return self.started_by is not None
+        self.triggers += [(trigger, partial(self._at_event, trigger, False)) for trigger in stops]
+        self.triggers += [(trigger, partial(self._at_event, trigger, True)) for trigger in starts]
 
     def elapsed(self) -> float:
-        return self._timers[0].since_start() if self.is_running else 0.0
+        return self._timers[0].present(with_idle=False) - self._timers[0].started_at if self.started_by else 0.0
 
-    def start(self, starter: Starter, carried: float = 0.0) -> None:
-        self.started_by = starter
+    def start(self, started_by: Literal["hand", "event", "checkpoint"], carried: float = 0.0) -> None:
+        self.started_by = started_by
         for timer in self._timers:
             timer.start(carried)
 
@@ -66,24 +80,16 @@ class StopwatchNode(Leaf[Laps], Listener):
             timer.stop(items)
 
     def _record(self, seconds: float, items: object) -> None:
-        if type(items) is float and items == 1:
-            self.face.meter.update(seconds)
-        else:
-            self.face.meter.update(seconds, items)
+        self.meter.update(seconds, *([] if type(items) is float and items == 1 else [items]))
 
-    def _was_before_checkpoint(self, trigger: Trigger) -> bool:
-        """A resumed run fires its start, and that of the epoch it was saved in, a second time."""
-        is_same_epoch = trigger.moment is Moment.EPOCH_START and self.progress.epoch == self._saved_epoch
-        return is_same_epoch or trigger.moment is Moment.RUN_START
-
-    def _start_at(self, trigger: Trigger) -> None:
-        if self.started_by != "checkpoint" or not self._was_before_checkpoint(trigger):
+    def _at_event(self, trigger: Trigger, starts: bool) -> None:
+        if self.started_by == "checkpoint":
+            is_saved_epoch = trigger.moment is Moment.EPOCH_START and self.progress.epoch == self._saved_epoch
+            if is_saved_epoch or trigger.moment is Moment.RUN_START:
+                return  # A resumed run fires these a second time.
+        if starts:
             self.start("event")
-
-    def _stop_at(self, trigger: Trigger) -> None:
-        if self.started_by is not None and (
-            self.started_by != "checkpoint" or not self._was_before_checkpoint(trigger)
-        ):
+        elif self.started_by is not None:
             self.stop(1.0)
 
     def run_started(self, position: Position) -> None:
@@ -115,7 +121,7 @@ class StopwatchNode(Leaf[Laps], Listener):
                 self._saved_epoch = self.progress.epoch
                 self.start("checkpoint", seconds)
                 for timer in self._timers:
-                    timer.sleep()
+                    timer.set_idle(True)
             elif self.started_by == "checkpoint":
                 self.started_by = None
 

@@ -17,18 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from ignite_meters import (
-    Frequency,
-    Mean,
-    Meter,
-    Meters,
-    Quantiles,
-    RunningAverage,
-    Stopwatch,
-    Sum,
-    Throughput,
-    Window,
-)
+from ignite_meters import Frequency, Mean, Meter, Meters, Quantiles, RunningAverage, Stopwatch, Sum, Throughput, Window
 from tests.support import oracles
 from tests.support.oracles import ALPHA, WINDOW
 
