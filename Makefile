@@ -31,7 +31,7 @@ lint: $(VENV)/installed-dev ## Check style, types and the import layers
 suite: $(VENV)/installed-test ## Run the tests alone
 	$(BIN)/python -m pytest $(ARGS)
 
-integrations: $(addprefix $(VENV)/installed-,test integrations bench) ## Test beside other libraries, and clean installs
+integrations: $(addprefix $(VENV)/installed-,test integrations bench) ## Test whole programs, other libraries and installs
 	$(BIN)/python -m pytest -m integration tests/integrations tests/project $(ARGS)
 
 docs: $(VENV)/installed-docs ## Build the manual into site/

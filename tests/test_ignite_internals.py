@@ -65,9 +65,9 @@ def test_a_run_after_terminate_starts_a_whole_epoch_and_one_after_a_load_does_no
 
 
 def test_registered_events_are_listed(engine):
-    assert not internals.knows_event(engine, "custom")
+    assert "custom" not in internals.events_of(engine)
     engine.register_events("custom")
-    assert internals.event_named(engine, "custom") == "custom"
+    assert "custom" in internals.events_of(engine)
 
 
 def test_a_metric_saves_and_loads_one_ranks_state():

@@ -4,10 +4,9 @@ from contextlib import ExitStack
 
 from ignite.engine import Engine
 
-from ignite_meters.adapter.engine_adapter import EngineAdapter
+from ignite_meters.adapter.engine_adapter import EngineAdapter, require_unshared_sources
 from ignite_meters.adapter.events import event_of, schedules_for
-from ignite_meters.adapter.ignite_internals import is_running, knows_event, require_engine, watch_runs
-from ignite_meters.adapter.sources import require_unshared_sources
+from ignite_meters.adapter.ignite_internals import events_of, is_running, require_engine, watch_runs
 from ignite_meters.loop.loop import Loop
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys, scheduled
 from ignite_meters.states.values import describe
@@ -51,7 +50,7 @@ def _require_workable(engine: Engine, new: Attachment) -> None:
     root, schedule = new.node, new.schedule
     laps = [trigger for node in walk(root) for trigger, _ in node.triggers]
     for trigger in (schedule.reset_of(root), schedule.update, schedule.publish, *laps):
-        if not knows_event(engine, event := event_of(trigger.moment)):
+        if (event := event_of(trigger.moment)) not in events_of(engine):
             raise ValueError(f"{root.label}: this engine has no event {event!r}. Call engine.register_events() first.")
     # A meter may publish in many ways, but it resets and updates in one.
     for other in _attachments_of(engine):

@@ -2,36 +2,32 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from ignite.engine import Engine, Events
 
 from ignite_meters.adapter import ignite_internals as internals
-from ignite_meters.adapter.events import event_of
+from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
-from ignite_meters.adapter.sources import require_unshared_sources
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Plan
-from ignite_meters.timing import sections
+from ignite_meters.loop.schedule import Attachment
 from ignite_meters.timing.position import Moment, Position, Trigger
+from ignite_meters.timing.timeline import BEFORE_STEP, DATA, STEP
+from ignite_meters.tree.node import walk
 from ignite_meters.tree.selectors import Step
 
 _NOTHING: Any = object()
 
-# Where each section of a step begins. The engine also starts its loader right after the last three events for data.
-_SECTIONS = {
-    Place(Events.ITERATION_STARTED, Order.LAST): sections.STEP,
-    Place(Events.GET_BATCH_STARTED, Order.LAST): sections.DATA,
-    Place(Events.EPOCH_STARTED, Order.LAST): sections.DATA,
-    Place(Events.DATALOADER_STOP_ITERATION, Order.LAST): sections.DATA,
-    Place(Events.TERMINATE_SINGLE_EPOCH, Order.LAST): sections.DATA,
-    Place(Events.GET_BATCH_STARTED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
-    Place(Events.DATALOADER_STOP_ITERATION, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
-    Place(Events.GET_BATCH_COMPLETED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
-    Place(Events.ITERATION_STARTED, Order.BEFORE_OTHERS): sections.BEFORE_STEP,
-}
+# Where each section of a step begins. The engine starts its loader right after any of the events for data.
+_FETCHING = Events.GET_BATCH_STARTED | Events.DATALOADER_STOP_ITERATION
+_SECTIONS = {Place(Events.ITERATION_STARTED, Order.LAST): STEP}
+for _event in (*_FETCHING, Events.EPOCH_STARTED, Events.TERMINATE_SINGLE_EPOCH):
+    _SECTIONS[Place(_event, Order.LAST)] = DATA
+for _event in (*_FETCHING, Events.GET_BATCH_COMPLETED, Events.ITERATION_STARTED):
+    _SECTIONS[Place(_event, Order.BEFORE_OTHERS)] = BEFORE_STEP
 
 
 class EngineAdapter:
@@ -56,11 +52,8 @@ class EngineAdapter:
         self._handlers.assign(self._engine(), {})
         internals.unwatch_runs(self._engine(), self)
 
-    # What the loop asks
-
     def is_running(self) -> bool:
-        engine = self._engine()
-        return engine is not None and internals.is_running(engine)
+        return (engine := self._engine()) is not None and internals.is_running(engine)
 
     def position(self, epoch_start: int, in_epoch: bool) -> Position:
         state = self._engine().state
@@ -73,11 +66,10 @@ class EngineAdapter:
         return int(engine.state.iteration - internals.done_before_first_epoch(engine))
 
     def step(self) -> Step:
-        engine, batch, collated = self._engine(), self._batch, self._collated
-        state = engine.state
-        step = Step(state.output, state.batch if batch is _NOTHING else batch, engine)
-        if collated is not _NOTHING and isinstance(state.output, list):
-            step.keyed = collated
+        state = self._engine().state
+        step = Step(state.output, state.batch if self._batch is _NOTHING else self._batch, self._engine())
+        if self._collated is not _NOTHING and isinstance(state.output, list):
+            step.keyed = self._collated
         return step
 
     def metrics(self) -> dict[str, Any]:
@@ -117,8 +109,8 @@ class EngineAdapter:
         if plan.reads_batch:
             actions[Place(Events.ITERATION_STARTED, Order.FIRST)].append(self._keep_batch)
         # MONAI's engines split the output into per-sample dicts in their handlers of this event.
-        if (model_completed := internals.event_named(engine, "MODEL_COMPLETED")) is not None:
-            actions[Place(model_completed, Order.FIRST)].append(self._keep_collated)
+        for event in (each for each in internals.events_of(engine) if name_of(each) == "MODEL_COMPLETED"):
+            actions[Place(event, Order.FIRST)].append(self._keep_collated)
         if self._is_unwatched:
             actions[Place(Events.INTERRUPT, Order.FIRST)].append(loop.suspend)
         actions[Place(Events.EPOCH_COMPLETED, Order.FIRST)].append(loop.end_epoch)
@@ -129,8 +121,6 @@ class EngineAdapter:
         for event in (Events.TERMINATE, Events.COMPLETED):
             actions[Place(event, Order.FIRST)].append(end_run)
         return actions
-
-    # What the engine does
 
     def run_entered(self, engine: Engine) -> None:
         self._is_unwatched = False
@@ -149,6 +139,7 @@ class EngineAdapter:
 
     def _start_epoch(self) -> None:
         self.loop.start_epoch()
+        self.loop.plan()
         self._handlers.refresh(self._engine())
 
     def _keep_batch(self) -> None:
@@ -178,3 +169,16 @@ def _stage_of(engine: Engine) -> Stage:
         return "no run"
     is_between = not engine.state.epoch or engine.last_event_name in (Events.STARTED, Events.EPOCH_COMPLETED)
     return "between epochs" if is_between else "in epoch"
+
+
+def require_unshared_sources(engine: Engine, attachments: Iterable[Attachment]) -> None:
+    roots = {attachment.node for attachment in attachments}
+    edges = (edge for node in walk(*roots) for edge in node.children.values() if not edge.keeps_period)
+    for source in (edge.child for edge in edges):
+        handlers = () if source.meter is None else (source.meter.iteration_completed, source.meter.completed)
+        if source in roots or any(map(engine.has_event_handler, handlers)):
+            name = source.spec.class_name
+            raise ValueError(
+                f"RunningAverage: its source, {name}, is also attached to this engine. The average resets its source "
+                f"on every iteration, so give it a {name} of its own."
+            )

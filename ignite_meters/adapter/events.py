@@ -15,24 +15,11 @@ from ignite_meters.tree.options import is_whole
 
 Usage: TypeAlias = str | MetricUsage | CallableEventWithFilter | EventsList | None
 
-_EVENTS: dict[Hashable, Any] = {
-    Moment.RUN_START: Events.STARTED,
-    Moment.EPOCH_START: Events.EPOCH_STARTED,
-    Moment.STEP_END: Events.ITERATION_COMPLETED,
-    Moment.EPOCH_END: Events.EPOCH_COMPLETED,
-    Moment.RUN_END: Events.COMPLETED,
-}
+_IN_ORDER = Events.STARTED, Events.EPOCH_STARTED, Events.ITERATION_COMPLETED, Events.EPOCH_COMPLETED, Events.COMPLETED
+_EVENTS: dict[Hashable, Any] = dict(zip(Moment, _IN_ORDER, strict=True))
 _MOMENTS = {event: moment for moment, event in _EVENTS.items()}
-_NAMED: dict[str, Any] = {
-    usage.usage_name: usage
-    for usage in (
-        usages.EpochWise,
-        usages.RunningEpochWise,
-        usages.BatchWise,
-        usages.RunningBatchWise,
-        usages.SingleEpochRunningBatchWise,
-    )
-}
+_USAGES = "EpochWise", "RunningEpochWise", "BatchWise", "RunningBatchWise", "SingleEpochRunningBatchWise"
+_NAMED: dict[str, Any] = {getattr(usages, name).usage_name: getattr(usages, name) for name in _USAGES}
 
 
 def name_of(event: Any) -> str:

@@ -15,8 +15,6 @@ from ignite_meters.loop.plan import Action
 
 
 class Order(Enum):
-    """Where among an event's handlers."""
-
     FIRST = auto()
     BEFORE_OTHERS = auto()  # First, but only in an event that has other handlers when the epoch starts.
     BEFORE_READERS = auto()  # Where the first meter was attached, or before the first logger or checkpoint.
@@ -31,8 +29,7 @@ class Place(NamedTuple):
 class _Slot:
     """A handler whose actions can change while it keeps its place."""
 
-    def __init__(self) -> None:
-        self.actions: Sequence[Action] = ()
+    actions: Sequence[Action] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Slot, ()  # The actions belong to the original engine's meters.
@@ -40,10 +37,6 @@ class _Slot:
     def fire(self, *_: object, **__: object) -> None:
         for action in self.actions:
             action()
-
-
-def _is_ours(entry: Entry) -> bool:
-    return isinstance(getattr(entry[0], "__self__", None), _Slot)
 
 
 def _reads_metrics(entry: Entry) -> bool:
@@ -64,7 +57,8 @@ class Handlers:
     def reserve(self, engine: Engine, places: Iterable[Place]) -> None:
         for place in places:
             entries = handlers_of(engine, place.event)
-            if place in self._slots or (place.order is Order.BEFORE_OTHERS and all(map(_is_ours, entries))):
+            has_others = any(not isinstance(getattr(entry[0], "__self__", None), _Slot) for entry in entries)
+            if place in self._slots or (place.order is Order.BEFORE_OTHERS and not has_others):
                 continue
             index = 0 if place.order in (Order.FIRST, Order.BEFORE_OTHERS) else len(entries)
             if place.order is Order.BEFORE_READERS:

@@ -2,15 +2,16 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import ignite
 import torch
 from ignite.engine import Engine, Events
 from ignite.metrics import Metric
 
-from ignite_meters.adapter.events import name_of
+from ignite_meters.states.saved import Saved
 from ignite_meters.states.values import describe
+from ignite_meters.tree.checkpoint import Snapshot, pack_state
 
 IGNITE_STATES_KEY = "__metric_state_per_rank"
 
@@ -18,6 +19,7 @@ Entry: TypeAlias = tuple[Callable[..., object], Sequence[object], Mapping[str, o
 
 _RUN_METHODS = ("_internal_run", "_internal_run_legacy")
 _NEEDED = (*_RUN_METHODS, "_event_handlers", "_allowed_events", "_internal_run_generator", "_init_iter")
+_PACKAGE = __name__.partition(".")[0]
 _WATCHERS = "_ignite_meters_watchers"
 
 
@@ -26,7 +28,7 @@ def require_engine(engine: object, label: str) -> None:
     if not isinstance(engine, Engine):
         raise TypeError(f"{label}: needs an ignite.engine.Engine, such as the trainer, but got {describe(engine)}.")
     changed = [name for name in _NEEDED if not hasattr(engine, name)]
-    if not changed and not _keeps_handlers_as_triples(engine):
+    if not changed and not (isinstance(engine._event_handlers, dict) and _keeps_handlers_as_triples(engine)):
         changed = ["_event_handlers"]
     if changed:
         raise RuntimeError(
@@ -36,19 +38,13 @@ def require_engine(engine: object, label: str) -> None:
 
 
 def _keeps_handlers_as_triples(engine: Engine) -> bool:
-    def probe() -> None:
-        """Never called."""
-
-    handlers = engine._event_handlers
-    if not isinstance(handlers, dict):
-        return False
-    before = handlers.get(Events.STARTED, [])
+    before = handlers_of(engine, Events.STARTED)
+    set_handlers(engine, Events.STARTED, [])
     try:
-        handlers[Events.STARTED] = []  # Another list, since the engine may be in the middle of this one.
-        engine.add_event_handler(Events.STARTED, probe)
-        return [len(entry) for entry in handlers[Events.STARTED]] == [3]
+        engine.add_event_handler(Events.STARTED, lambda: None)
+        return [len(entry) for entry in handlers_of(engine, Events.STARTED)] == [3]
     finally:
-        handlers[Events.STARTED] = before
+        set_handlers(engine, Events.STARTED, list(before))
 
 
 def handlers_of(engine: Engine, event: object) -> Sequence[Entry]:
@@ -59,15 +55,9 @@ def set_handlers(engine: Engine, event: object, entries: list[Entry]) -> None:
     engine._event_handlers[event] = entries
 
 
-class RunWatcher(Protocol):
-    """Called around each ``run()``."""
-
-    def run_entered(self, engine: Engine) -> None: ...
-    def run_left(self, engine: Engine, failed: bool) -> None: ...
-
-
-def watch_runs(engine: Engine, watcher: RunWatcher) -> None:
-    """Events cannot do this: none fires when an interrupted run goes on, and a handler for errors swallows them."""
+def watch_runs(engine: Engine, watcher: Any) -> None:
+    """Have ``run_entered(engine)`` and ``run_left(engine, failed)`` called around each ``run()``."""
+    # Events cannot do this: none fires when an interrupted run goes on, and a handler for errors swallows them.
     # Not through vars(engine): once its dict has been asked for, each iteration of an engine takes a quarter longer.
     if not hasattr(engine, _WATCHERS):
         setattr(engine, _WATCHERS, [])
@@ -76,7 +66,7 @@ def watch_runs(engine: Engine, watcher: RunWatcher) -> None:
     getattr(engine, _WATCHERS).append(watcher)
 
 
-def unwatch_runs(engine: Engine, watcher: RunWatcher) -> None:
+def unwatch_runs(engine: Engine, watcher: Any) -> None:
     watchers = getattr(engine, _WATCHERS)
     watchers.remove(watcher)
     if not watchers:
@@ -118,31 +108,17 @@ def is_interrupted(engine: Engine) -> bool:
 
 def done_before_first_epoch(engine: Engine) -> int:
     """Give how many iterations of its first epoch a starting run takes as done. After ``terminate()`` it is none."""
-    state = engine.state
     if engine._init_iter is not None:
         return engine._init_iter
-    return state.iteration % state.epoch_length if state.epoch_length else 0
+    return engine.state.iteration % engine.state.epoch_length if engine.state.epoch_length else 0
 
 
-def knows_event(engine: Engine, event: object) -> bool:
-    return event in engine._allowed_events
-
-
-def event_named(engine: Engine, name: str) -> Any:
-    return next((event for event in engine._allowed_events if name_of(event) == name), None)
+def events_of(engine: Engine) -> Sequence[Any]:
+    return engine._allowed_events
 
 
 def device_of(metric: Metric) -> torch.device:
     return metric._device
-
-
-def cached_result(metric: Any) -> object:
-    """Give what ``reinit__is_reduced`` clears."""
-    return metric._result
-
-
-def cache_result(metric: Any, result: object) -> None:
-    metric._result = result
 
 
 def local_state_of(metric: Metric) -> dict[str, Any]:
@@ -151,3 +127,43 @@ def local_state_of(metric: Metric) -> dict[str, Any]:
 
 def load_local_state(metric: Metric, state: Mapping[str, Any]) -> None:
     metric._load_state_dict_per_rank(state)
+
+
+class MetricFace:
+    """How a node reaches its meter. The cache is Ignite's ``_result``, which ``reinit__is_reduced`` clears."""
+
+    def __init__(self, meter: Any, from_ignite: Callable[[Saved], Snapshot]) -> None:
+        self.meter, self._from_ignite = meter, from_ignite
+
+    def overrides(self, method: str) -> bool:
+        """Say whether the method is a user's own."""
+        return method in vars(self.meter) or getattr(type(self.meter), method).__module__.partition(".")[0] != _PACKAGE
+
+    def updater(self) -> Callable[..., object]:
+        """Give the meter's ``update``, in a form that takes None for no value."""
+        return self._update_unless_none if self.overrides("update") else self.meter.update
+
+    def _update_unless_none(self, value: object, *arguments: object, **options: object) -> None:
+        # The cache goes either way. Ranks that differ in having one would differ in whether compute() communicates.
+        self.cache(None)
+        if value is not None:
+            self.meter.update(value, *arguments, **options)
+
+    def cache(self, result: object) -> None:
+        self.meter._result = result
+
+    def compute_afresh(self, keep_cache: bool) -> Any:
+        """Call the meter's ``compute`` past whatever it has cached."""
+        before, self.meter._result = self.meter._result, None
+        try:
+            return self.meter.compute()
+        finally:
+            if not keep_cache or self.meter._result is None:
+                self.cache(before)
+
+    def translate(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Give a saved state in this package's format, if it is in Ignite's."""
+        if IGNITE_STATES_KEY not in state:
+            return state
+        ranks = [self._from_ignite(Saved(each)) for each in Saved(state).take(IGNITE_STATES_KEY, list)]
+        return pack_state(ranks, len(ranks), None)

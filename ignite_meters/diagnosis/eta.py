@@ -7,13 +7,13 @@ from typing import Any
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
 
-from ignite_meters.diagnosis.forecast import AT_EPOCH_START, BETWEEN_EPOCHS, IN_EPOCH, Forecast
+from ignite_meters.diagnosis.forecast import AFTER_EPOCH, AT_EPOCH_START, IN_EPOCH, Forecast
 from ignite_meters.diagnosis.row_meter import RowMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved
-from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
+from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE
 from ignite_meters.tree.options import TimeOptions
 
 
@@ -44,7 +44,7 @@ class ETA(RowMeter):
         self._after_last_step = 0.0
         self._pauses_before_epochs: list[tuple[int, float]] = []
         super().__init__(warmup, **options)
-        self._timer.on_pause = self._pause_ended
+        self._step_timer.on_pause = self._pause_ended
 
     @reinit__is_reduced
     def reset(self) -> None:
@@ -66,7 +66,7 @@ class ETA(RowMeter):
                 forecast.epoch_ends.append(self._saved_epoch_end)
             # A pause at the start of a resumed run is off the usual beat.
             for cause, paused in () if position.iteration else self._pauses_before_epochs:
-                forecast.note_pause(cause, BETWEEN_EPOCHS, 0, paused)
+                forecast.note_pause(cause, AFTER_EPOCH, 0, paused)
             forecast.resume_at(position)
         self._position, self._saved_epoch_end = position, None
         self._has_run_epoch = self._is_first_step = True
@@ -74,7 +74,7 @@ class ETA(RowMeter):
     def step_ended(self, position: Position, seconds: float) -> None:
         forecast, before = self._forecast, self._position
         forecast.latest_step = seconds
-        if self._timer.is_warm:
+        if self._step_timer.is_warm:
             if not self._is_first_step:
                 forecast.steps.append(seconds)
             elif before.iteration == before.epoch_start:  # The first one after a resume in mid-epoch is like neither.
@@ -92,27 +92,23 @@ class ETA(RowMeter):
             self._pauses_before_epochs.append((cause, seconds))
             return
         where = IN_EPOCH
-        if self._timer.timeline.section in (sections.BETWEEN_EPOCHS, sections.OUTSIDE):
-            where = AT_EPOCH_START if self._position.in_epoch else BETWEEN_EPOCHS
+        if self._step_timer.timeline.section in (BETWEEN_EPOCHS, OUTSIDE):
+            where = AT_EPOCH_START if self._position.in_epoch else AFTER_EPOCH
         self._forecast.note_pause(cause, where, self._position.iteration, seconds)
 
     def _row(self) -> list[float] | None:
         forecast = self._forecast
-        seconds = 0.0 if self._is_over else forecast.seconds_left(self._position) if self._timer.in_run else None
+        seconds = 0.0 if self._is_over else forecast.seconds_left(self._position) if self._step_timer.in_run else None
         return None if seconds is None else [sum(len(series.seen) for series in forecast.pauses.values()), seconds]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
         return {"seconds": max(seconds for _, seconds in paused_most(rows.values(), itemgetter(0)))}
 
     def _dump_notes(self) -> dict[str, Any]:
-        is_between = self._timer.in_run and self._has_run_epoch and not self._position.in_epoch
-        open_epoch_end = self._after_last_step + self._timer.since_turn() if is_between else self._saved_epoch_end
+        is_between = self._step_timer.in_run and self._has_run_epoch and not self._position.in_epoch
+        open_epoch_end = self._after_last_step + self._step_timer.since_turn() if is_between else self._saved_epoch_end
         return {**self._forecast.dump(), "open_epoch_end": open_epoch_end}
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
         forecast, open_epoch_end = Forecast.load(notes), notes.take("open_epoch_end", float, type(None))
-
-        def commit() -> None:
-            self._forecast, self._saved_epoch_end = forecast, open_epoch_end
-
-        return commit
+        return lambda: vars(self).update(_forecast=forecast, _saved_epoch_end=open_epoch_end)

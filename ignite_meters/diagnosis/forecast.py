@@ -14,7 +14,7 @@ _LONG, _SHORT, _EPOCHS_KEPT, _PAUSES_KEPT = 200, 20, 3, 6
 _STANDARD_ERRORS = 2
 _DURATIONS = ("steps", "first_steps", "epoch_ends")
 # Where in an epoch a pause came, numbered as in format version 1.
-IN_EPOCH, BETWEEN_EPOCHS, AT_EPOCH_START = range(3)
+IN_EPOCH, AFTER_EPOCH, AT_EPOCH_START = range(3)
 
 
 class Recurrence:

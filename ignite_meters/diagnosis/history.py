@@ -1,16 +1,9 @@
 """A bounded record of a run, for plotting."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
-
-from ignite_meters.loop.publishing import Sink
-from ignite_meters.timing.position import Position
-from ignite_meters.timing.timer import Timer
 
 _MOST_POINTS = 512
-COLUMNS = ("iteration", "loss", "samples/s", "tokens/s")
 
 
 class History:
@@ -34,14 +27,3 @@ class History:
 
     def _are_apart(self, earlier: Sequence[float], later: Sequence[float]) -> bool:
         return earlier[0] // self.spacing != later[0] // self.spacing
-
-
-class HistorySink(Sink):
-    """Adds a point for each report. The rates are left out until ``timer`` has warmed up."""
-
-    def __init__(self, timer: Timer) -> None:
-        self.history, self._timer = History(), timer
-
-    def write(self, position: Position, values: Mapping[str, Any]) -> None:
-        loss, *rates = (values.get(key, math.nan) for key in COLUMNS[1:])
-        self.history.add([position.iteration, loss, *(rate if self._timer.is_warm else math.nan for rate in rates)])

@@ -42,14 +42,11 @@ class Memory(RowMeter):
     """
 
     stats = ("host_gib", "device_gib")
+    _prefix = "memory"
 
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(0, **options)
         self._node.listeners.clear()  # It measures no time.
-
-    def _default_name(self) -> str:
-        stat = self._node.spec.stat
-        return f"memory/{stat}" if isinstance(stat, str) else "memory"
 
     def _row(self) -> list[float]:
         return [_host_peak() / _GIB, _device_peak() / _GIB]

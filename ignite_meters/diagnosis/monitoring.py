@@ -1,10 +1,9 @@
 """One line that measures a run, and says why it is slow."""
 
-from __future__ import annotations
-
+import math
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,19 +12,22 @@ from torch import nn
 
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.history import COLUMNS, History, HistorySink
+from ignite_meters.diagnosis.forward_hooks import ForwardHooks
+from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
 from ignite_meters.diagnosis.probes import FirstOf, Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
+from ignite_meters.loop.publishing import Sink
 from ignite_meters.loop.schedule import Every
 from ignite_meters.meters.average_node import AverageLeaf
 from ignite_meters.meters.collection import Meters
 from ignite_meters.meters.running_average import RunningAverage
 from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.saved import Commit, Saved, dump_table
+from ignite_meters.timing.position import Position
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.batches import batch_size
@@ -38,64 +40,55 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LIVE_WINDOW = 100
+_PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 
 
-class _StepTimeByRank(StepTime):
-    stats = (*StepTime.stats, "rows")
-    _kind = "StepTime"
+class _MonitorNode(CollectionNode, Sink):
+    """A collection that is its own sink: it keeps the plot's history, without the rates of warm-up."""
 
+    step_cost = 100e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
 
-class _StragglersByRank(Stragglers):
-    stats = (*Stragglers.stats, "rows")
-    _kind = "Stragglers"
-    # Hooks slow the model's call, and a process on its own has nobody to be compared with.
-    _hooks_when_alone = False
-
-
-class _MonitorNode(CollectionNode):
-    """A collection that also resets and saves the plot's history."""
-
-    # About what the benchmark measures between reports. Counting it keeps the whole monitor under 1%.
-    step_cost = 100e-6
-
-    def __init__(self, spec: Spec, face: Face, sink: HistorySink) -> None:
+    def __init__(self, spec: Spec, face: Face, step_timer: Timer) -> None:
         super().__init__(spec, face, None)
-        self._sink = sink
-        self.listeners.append(sink)
+        self.history, self.listeners, self._step_timer = History(), [self], step_timer
+
+    def write(self, position: Position, values: Mapping[str, Any]) -> None:
+        rates = (values.get(key, math.nan) if self._step_timer.is_warm else math.nan for key in _PLOTTED[2:])
+        self.history.add([position.iteration, values.get("loss", math.nan), *rates])
 
     def reset(self) -> None:
         super().reset()
-        self._sink.history = History()
+        self.history = History()
 
     def dump_notes(self) -> dict[str, Any]:
-        history = self._sink.history
-        notes = {"history": dump_table(history.points, len(COLUMNS)), "history_spacing": history.spacing}
+        notes = {"history": dump_table(self.history.points, len(_PLOTTED)), "history_spacing": self.history.spacing}
         return {**super().dump_notes(), **notes}
 
     def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        history = History(notes.table("history", len(COLUMNS)), notes.count("history_spacing"))
+        history = History(notes.table("history", len(_PLOTTED)), notes.count("history_spacing"))
         notes.require(history.spacing >= 1, "the history's spacing is 0")
-        return lambda: setattr(self._sink, "history", history)
+        return lambda: setattr(self, "history", history)
 
 
 class Monitor(Meters):
     """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one."""
 
+    _node: _MonitorNode
+
     def __init__(self, step_timer: Timer, progress_bar: bool) -> None:
-        self._warmup_steps, self._history_sink = step_timer.warmup_left, HistorySink(step_timer)
+        self._warmup_steps, self._step_timer = step_timer.warmup_left, step_timer
         super().__init__()
-        if progress_bar:
-            self._node.listeners.append(Bar())
+        self._node.listeners += [Bar()] if progress_bar else []
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
-        return _MonitorNode(spec, face, self._history_sink)
+        return _MonitorNode(spec, face, self._step_timer)
 
     def report(self) -> Report:
         """Say where the time went, as of the latest published values. Never communicates."""
         readings = self._node.readings()
         return Report(readings.values, readings.visible(), self._warmup_steps)
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """Draw throughput and loss over the run, where the time went, and the ranks. Never communicates."""
         try:
             import matplotlib  # noqa: F401
@@ -103,7 +96,7 @@ class Monitor(Meters):
             raise ImportError("plot() needs matplotlib. Install it, or ignite_meters with its 'plot' extra.") from error
         from ignite_meters.diagnosis.plot import draw
 
-        return draw(self._history_sink.history.points, self.report().to_dict())
+        return draw(self._node.history.points, self.report().to_dict())
 
 
 def monitor(
@@ -149,7 +142,7 @@ def monitor(
     counts = {"samples": Probe("samples/s", batch_size, is_count=True)}
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
-    step_time = _StepTimeByRank(warmup=warmup, clock=clock)
+    step_time = StepTime(warmup=warmup, clock=clock)
     run = Monitor(timers_of(node_of(step_time))[0], progress_bar)
     if loss is not None:
         weight = FirstOf(list(reversed(counts.values())))
@@ -164,7 +157,11 @@ def monitor(
     for stat in StepTime.stats:
         run.derive(stat, itemgetter(f"_time/{stat}"))
     run.add("eta", ETA(warmup=warmup, clock=clock))
-    run.add("_work", _StragglersByRank(model, warmup=warmup, clock=clock))
+    run.add("_work", Stragglers(model, warmup=warmup, clock=clock))
+    for node in (node_of(run["_time"]), node_of(run["_work"])):
+        node.spec.stat = (*node.spec.stats, "rows")  # The report compares the ranks.
+        for hooks in (each for each in node.listeners if isinstance(each, ForwardHooks)):
+            hooks.when_alone = False  # They slow the model's call, and one process has nobody to be compared with.
     for stat in Stragglers.stats:
         run.derive(f"straggler/{stat}", itemgetter(f"_work/{stat}"))
     if flops_per_step is not None:

@@ -7,21 +7,14 @@ against the vendors' own sheets, whose headline figures are often the sparse one
 Names match whole, because a GB200, an RTX A1000 and a T400 are not a B200, an A100 and a T4.
 """
 
-_V100_SXM: dict[str, float] = {"fp16": 125, "fp32": 15.7}
-_V100_PCIE: dict[str, float] = {"fp16": 112, "fp32": 14}
 _A100: dict[str, float] = {"bf16": 312, "fp16": 312, "tf32": 156, "fp32": 19.5}
 _H100_SXM: dict[str, float] = {"bf16": 989, "fp16": 989, "tf32": 495, "fp32": 67}
 
 PEAK_TFLOPS: dict[str, dict[str, float]] = {
-    "Tesla V100-SXM2-16GB": _V100_SXM,
-    "Tesla V100-SXM2-32GB": _V100_SXM,
-    "Tesla V100-PCIE-16GB": _V100_PCIE,
-    "Tesla V100-PCIE-32GB": _V100_PCIE,
+    **{f"Tesla V100-SXM2-{size}GB": {"fp16": 125, "fp32": 15.7} for size in (16, 32)},
+    **{f"Tesla V100-PCIE-{size}GB": {"fp16": 112, "fp32": 14} for size in (16, 32)},
     "Tesla T4": {"fp16": 65, "fp32": 8.1},
-    "NVIDIA A100-SXM4-40GB": _A100,
-    "NVIDIA A100-SXM4-80GB": _A100,
-    "NVIDIA A100-PCIE-40GB": _A100,
-    "NVIDIA A100 80GB PCIe": _A100,
+    **{f"NVIDIA A100{model}": _A100 for model in ("-SXM4-40GB", "-SXM4-80GB", "-PCIE-40GB", " 80GB PCIe")},
     "NVIDIA L4": {"bf16": 121, "fp16": 121, "tf32": 60, "fp32": 30.3},
     "NVIDIA L40S": {"bf16": 362, "fp16": 362},
     "NVIDIA H100 80GB HBM3": _H100_SXM,

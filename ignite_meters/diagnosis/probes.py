@@ -12,7 +12,6 @@ import torch
 from ignite_meters.tree.selectors import Key, Selector, Step, as_selector, entries_of
 
 _PATIENCE = 20
-_NO_KEY = ("no", "key")
 _NUMBERS = (float, torch.Tensor, np.ndarray, Real)
 
 
@@ -24,11 +23,9 @@ class Probe(Selector):
         self._selector = as_selector(selector, f"monitor: the selector for {what}")
         self.reads_batch, self.runs_user_code = self._selector.reads_batch, self._selector.runs_user_code
         self._is_count = is_count
-        self._key = self._selector.key if isinstance(self._selector, Key) else _NO_KEY
         self._takes_bare_output = not is_count and isinstance(self._selector, Key)
         self._select = self._selector.bind(self)
-        self._misses, self._complaint = 0, ""
-        self._is_settled = False
+        self._misses, self._complaint, self._is_settled = 0, "", False
 
     def __repr__(self) -> str:
         return repr(self._selector)
@@ -37,8 +34,7 @@ class Probe(Selector):
         return {**vars(self), "_select": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._select = self._selector.bind(self)
+        vars(self).update(state, _select=state["_selector"].bind(self))
 
     def bind(self, owner: object) -> Callable[[Step], Any]:
         return self.look
@@ -50,11 +46,9 @@ class Probe(Selector):
         elif self in step.selected:
             return step.selected[self]
         try:
-            output = step.keyed
-            if type(output) is dict:
-                found = output[self._key] if self._key in output else self._select(step)
-            else:  # A stock trainer's output is the loss itself.
-                found = output if self._takes_bare_output and isinstance(output, _NUMBERS) else self._select(step)
+            # A stock trainer's output is the loss itself.
+            is_bare = self._takes_bare_output and type(step.keyed) is not dict and isinstance(step.keyed, _NUMBERS)
+            found = step.keyed if is_bare else self._select(step)
             if type(found) is torch.Tensor and found.is_cpu and not found.ndim:
                 found = found.item()
             if not ((type(found) is float or type(found) is int) and 0 <= found < 1e300) and found is not None:

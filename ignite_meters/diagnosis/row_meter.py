@@ -1,16 +1,15 @@
 """The base of meters whose stats come from comparing the ranks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from typing_extensions import Unpack
 
 from ignite_meters.meters.time_meter import TimeMeter
-from ignite_meters.states.accumulator import View
-from ignite_meters.states.per_rank import ByRank
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.step_timer import StepTimer
 from ignite_meters.tree.composite import Composite
+from ignite_meters.tree.formatting import join
 from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Period, Spec, Stat, TimeOptions, check_whole
 
@@ -22,6 +21,9 @@ class RowMeter(TimeMeter):
     """
 
     period: Period = "run"
+    _row: Callable[..., list[float] | None]
+    _summarize: Callable[..., Mapping[str, Any]]
+    _prefix: ClassVar[str] = ""
     _keeps_account: ClassVar[bool] = True
 
     def __init__(self, warmup: int, **options: Unpack[TimeOptions]) -> None:
@@ -30,18 +32,17 @@ class RowMeter(TimeMeter):
 
     def _new_node(self, spec: Spec, face: Face, **parts: Any) -> Node:
         node, spec.fed_by = Composite(spec, face, parts, "ranks", self._row, self._summarize), None
-        self._timer = StepTimer(self, self._clock, self._warmup, self._keeps_account)
-        vars(node).update(listeners=[self._timer], dump_notes=self._dump_notes, stage_notes=self._stage_notes)
+        self._step_timer = StepTimer(self, self._clock, self._warmup, self._keeps_account)
+        vars(node).update(listeners=[self._step_timer], dump_notes=self._dump_notes, stage_notes=self._stage_notes)
         return node
 
     def _default_stat(self) -> Stat:
         return self.stats if len(self.stats) > 1 else self.stats[0]
 
-    def _row(self) -> list[float] | None:
-        raise NotImplementedError
-
-    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        raise NotImplementedError
+    def _default_name(self) -> str:
+        if len(self.stats) == 1:
+            return super()._default_name()
+        return join(self._prefix, stat) if isinstance(stat := self._node.spec.stat, str) else self._prefix
 
     def _dump_notes(self) -> dict[str, Any]:
         return {}

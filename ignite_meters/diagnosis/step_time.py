@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
@@ -13,9 +13,9 @@ from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.states.sketch import Sketch
-from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
 from ignite_meters.timing.step_timer import Account
+from ignite_meters.timing.timeline import AFTER_STEP, BEFORE_STEP, BETWEEN_EPOCHS, DATA, FORWARD, STEP
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Spec, TimeOptions
@@ -24,15 +24,8 @@ CAUSES = ("data", "compute", "handlers")
 _SLOWEST_KEPT = 3
 _PERCENTILES = ("p50", "p99")
 # In the order of the columns in format version 1.
-_CAUSE_OF = {
-    sections.DATA: "data",
-    sections.STEP: "compute",
-    sections.FORWARD: "compute",
-    sections.BEFORE_STEP: "handlers",
-    sections.AFTER_STEP: "handlers",
-    sections.BETWEEN_EPOCHS: "handlers",
-}
-_IN_STEP = tuple(_CAUSE_OF)[:-1]
+_IN_STEP = (DATA, STEP, FORWARD, BEFORE_STEP, AFTER_STEP)
+_CAUSE_OF = dict(zip((*_IN_STEP, BETWEEN_EPOCHS), ("data", "compute", "compute", *["handlers"] * 3), strict=True))
 
 
 class SlowStep(NamedTuple):
@@ -78,13 +71,9 @@ def undisturbed(times: Sequence[RankTime]) -> list[RankTime]:
 def without_waiting(times: Sequence[RankTime]) -> list[RankTime]:
     """Take the others' pauses out of the time of the ranks that waited through them."""
     corrected: list[RankTime] = []
-    if not times:
-        return corrected
-    pace = max(undisturbed(times), key=attrgetter("total"))
+    pace: Any = max(undisturbed(times), key=attrgetter("total"), default=None)
     for each in times:
-        waited = (
-            max(0.0, min(pace.excluded - each.excluded, each.total - pace.total)) if each.pauses < pace.pauses else 0
-        )
+        waited = max(0.0, min(pace.excluded - each.excluded, each.total - pace.total)) * (each.pauses < pace.pauses)
         # A rank waits in DDP's next step, or else in the next report.
         if each.compute - pace.compute >= each.handlers - pace.handlers:
             corrected.append(each._replace(compute=max(0.0, each.compute - waited)))
@@ -117,7 +106,7 @@ class StepTime(RowMeter):
         **options: Those of ``Meter``, and ``clock``. With the default clock it uses CUDA events once CUDA is in use.
     """
 
-    stats: ClassVar[tuple[str, ...]] = ("step/p50", "step/p99", "share/data", "share/compute", "share/handlers")
+    stats = ("step/p50", "step/p99", "share/data", "share/compute", "share/handlers")
 
     def __init__(self, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
         super().__init__(warmup, **options)
@@ -125,10 +114,6 @@ class StepTime(RowMeter):
     def _new_node(self, spec: Spec, face: Face, **parts: Any) -> Node:
         self._whole_steps = Leaf(Spec.of_part("Quantiles", _PERCENTILES), None, Sketch())
         return super()._new_node(spec, face, steps=self._whole_steps)
-
-    def _default_name(self) -> str:
-        stat = self._node.spec.stat
-        return stat if isinstance(stat, str) else ""
 
     @reinit__is_reduced
     def reset(self) -> None:
@@ -138,21 +123,21 @@ class StepTime(RowMeter):
         self._slowest = [SlowStep(0.0, 0.0, 0.0)] * _SLOWEST_KEPT
 
     def step_ended(self, position: Position, seconds: float) -> None:
-        if not self._timer.is_warm:
+        if not self._step_timer.is_warm:
             return
-        step = self._timer.account.step
+        step = self._step_timer.account.step
         total = float(sum(step.values()))
         self._whole_steps.accumulator.record(total)
         self._steps += 1
         if total > self._slowest[-1].seconds:
             worst = max(_IN_STEP, key=step.__getitem__)
-            slow = SlowStep(total, position.iteration - (worst == sections.AFTER_STEP), CAUSES.index(_CAUSE_OF[worst]))
+            slow = SlowStep(total, position.iteration - (worst == AFTER_STEP), CAUSES.index(_CAUSE_OF[worst]))
             self._slowest = sorted([*self._slowest, slow], reverse=True)[:_SLOWEST_KEPT]
 
     def _row(self) -> list[float] | None:
         if not self._steps:
             return None
-        account, by_cause = self._timer.account, dict.fromkeys(CAUSES, 0.0)
+        account, by_cause = self._step_timer.account, dict.fromkeys(CAUSES, 0.0)
         for section, seconds in account.totals.items():
             by_cause[_CAUSE_OF[section]] += seconds
         # This rank's own percentiles are only used where the pooled ones hold other ranks' waits for it.
@@ -172,7 +157,7 @@ class StepTime(RowMeter):
         return {"step/p50": p50, "step/p99": p99, **shares, "rows": rows}
 
     def _dump_notes(self) -> dict[str, Any]:
-        account = self._timer.present_account()
+        account = self._step_timer.present_account()
         return {
             "steps": self._steps,
             "pauses": account.pauses,
@@ -192,6 +177,6 @@ class StepTime(RowMeter):
         account.paused, account.pauses = paused, notes.count("pauses")
 
         def commit() -> None:
-            self._steps, self._slowest, self._timer.account = steps, slowest, account
+            self._steps, self._slowest, self._step_timer.account = steps, slowest, account
 
         return commit

@@ -5,7 +5,7 @@ import statistics
 from collections import deque
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from ignite.metrics.metric import reinit__is_reduced
 from torch import nn
@@ -16,8 +16,8 @@ from ignite_meters.diagnosis.row_meter import RowMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
 from ignite_meters.states.saved import Commit, Saved, dump_table
-from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
+from ignite_meters.timing.timeline import DATA, FORWARD
 from ignite_meters.tree.options import TimeOptions
 
 _STEPS_KEPT = 200
@@ -35,8 +35,7 @@ class RankWork(NamedTuple):
     data: float
     forward: float
     step: float
-    variance: float
-    """Of its own work."""
+    variance: float  # Of its own work.
 
     @property
     def own(self) -> float:
@@ -81,8 +80,8 @@ class Stragglers(RowMeter):
         **options: Those of ``Meter``, and ``clock``. With the default clock it uses CUDA events once CUDA is in use.
     """
 
-    stats: ClassVar[tuple[str, ...]] = ("rank", "excess")
-    _hooks_when_alone = True
+    stats = ("rank", "excess")
+    _prefix = "straggler"
 
     def __init__(self, model: nn.Module | None = None, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
         if model is not None and not isinstance(model, nn.Module):
@@ -90,11 +89,7 @@ class Stragglers(RowMeter):
         self._has_model = model is not None
         super().__init__(warmup, **options)
         if model is not None:
-            self._node.listeners.append(ForwardHooks(model, self._timer, self._hooks_when_alone))
-
-    def _default_name(self) -> str:
-        stat = self._node.spec.stat
-        return f"straggler/{stat}" if isinstance(stat, str) else "straggler"
+            self._node.listeners.append(ForwardHooks(model, self._step_timer))
 
     @reinit__is_reduced
     def reset(self) -> None:
@@ -104,9 +99,9 @@ class Stragglers(RowMeter):
         self._recent: deque[tuple[float, ...]] = deque(maxlen=_STEPS_KEPT)
 
     def step_ended(self, position: Position, seconds: float) -> None:
-        if self._timer.is_warm:
-            step = self._timer.account.step
-            data, forward = step[sections.DATA], step[sections.FORWARD] if self._has_model else 0.0
+        if self._step_timer.is_warm:
+            step = self._step_timer.account.step
+            data, forward = step[DATA], step[FORWARD] if self._has_model else 0.0
             self._recent.append((data + forward, data, sum(step.values())))
 
     def _row(self) -> list[float] | None:

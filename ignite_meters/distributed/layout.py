@@ -42,8 +42,7 @@ class _Place(NamedTuple):
     scalars: dict[str, int]
     arrays: dict[str, tuple[int, int, tuple[int, ...]]]
     slots: int
-    width: int
-    """Of one rank's slot: its length, then its numbers."""
+    width: int  # Of one rank's slot: its length, then its numbers.
 
 
 class Layout:

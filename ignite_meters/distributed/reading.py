@@ -17,8 +17,6 @@ _SIGNALS = Address((), "signals")
 
 
 class Query(NamedTuple):
-    """A request for some stats of one meter."""
-
     address: Address
     accumulator: Accumulator[Any]
     stats: tuple[str, ...]
@@ -27,13 +25,11 @@ class Query(NamedTuple):
 
 
 class Source(Protocol):
-    """Meters that are read together."""
+    """Meters that are read together. ``adopt`` may add an empty stand-in for one that only other ranks have."""
 
-    @property
-    def queries(self) -> Sequence[Query]: ...
+    queries: list[Query]
 
-    def adopt(self, path: tuple[str, ...]) -> None:
-        """Add an empty stand-in for a meter that only other ranks have, if it is one that may differ."""
+    def adopt(self, path: tuple[str, ...]) -> None: ...
 
 
 def read_merged(

@@ -33,10 +33,8 @@ _TICKETS = 2**18
 class Operation(NamedTuple):
     """What a rank has come to do."""
 
-    label: str
-    """Who asks, for messages."""
-    action: str
-    """Must be the same on all ranks."""
+    label: str  # Who asks, for messages.
+    action: str  # Must be the same on all ranks.
     origin: Origin
 
     def __str__(self) -> str:
@@ -65,8 +63,7 @@ class Transport:
         self._roll_call = RollCall() if world.is_native() else None
         self._sizes = deque([_SMALLEST_FRAME], maxlen=_FRAME_MEMORY)
         self._frame = _Frame()
-        self.ticket = 0
-        """The number of the latest ``gather``, which is the same on all ranks and can name what they agreed in it."""
+        self.ticket = 0  # The number of the latest gather. It is the same on all ranks, so it names what they agreed.
 
     def attend(self, operation: Operation) -> None:
         if self._roll_call is not None:

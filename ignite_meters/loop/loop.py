@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from ignite_meters.loop.announcer import Announcer
-from ignite_meters.loop.plan import Plan, Trainer
+from ignite_meters.loop.plan import Announcer, Plan, Trainer
 from ignite_meters.loop.reporter import Reporter
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys
-from ignite_meters.timing import sections
 from ignite_meters.timing.position import Moment, Position
-from ignite_meters.timing.timeline import Timeline
+from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE, Timeline
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
 
 Stage = Literal["no run", "between epochs", "in epoch"]
@@ -35,8 +33,6 @@ class Loop:
     def position(self) -> Position:
         return self.trainer.position(self._epoch_start, self.stage == "in epoch")
 
-    # What is attached. A change costs time by its own size, and the whole plan is only made again when it is needed.
-
     def attach(self, attachment: Attachment) -> None:
         self.attachments.append(attachment)
         if attachment.name is not None and attachment.node.sync is not False:
@@ -47,6 +43,7 @@ class Loop:
         self._admit(Attachment(edge.child, None, self.nodes[edge.parent]))
 
     def _admit(self, attachment: Attachment) -> None:
+        """This takes time by the newcomer's size alone. The whole plan is only made again when it is needed."""
         newcomers = self._hold(attachment.node, attachment.schedule)
         self.trainer.make_room(Plan([attachment], self.trainer, self.position))
         self.invalidate()
@@ -115,8 +112,6 @@ class Loop:
     def _announce(self, turn: str, nodes: Iterable[Node] | None = None, section: str | None = None) -> None:
         Announcer(self.nodes if nodes is None else nodes, turn, self.position, section).announce()
 
-    # The turns of a run
-
     def enter(self, is_resuming: bool) -> None:
         """The trainer is about to start a run, or to go on with an interrupted one."""
         self.stage = self.stage if is_resuming else "no run"
@@ -143,7 +138,7 @@ class Loop:
             if not node.progress.loaded:
                 restart(node)
                 node.progress.epoch = None
-        self._announce("run_started", section=sections.OUTSIDE)
+        self._announce("run_started", section=OUTSIDE)
 
     def start_epoch(self) -> None:
         if self.stage == "in epoch":  # An epoch can be ended in a way that skips its end.
@@ -154,8 +149,8 @@ class Loop:
         self._epoch_start = self.trainer.first_epoch_start() if self._is_first_epoch else self.position().iteration
         self.stage, self._is_first_epoch = "in epoch", False
         self._enter_epoch(self.plan().schedules)
-        self._announce("epoch_started", section=sections.BETWEEN_EPOCHS)
-        self.reporter.begin_epoch()
+        self._announce("epoch_started", section=BETWEEN_EPOCHS)
+        self.reporter.cadence.begin_interval()
 
     def _enter_epoch(self, schedules: Mapping[Node, Schedule]) -> None:
         epoch = self.position().epoch
@@ -179,7 +174,7 @@ class Loop:
 
     def _close_epoch(self) -> None:
         self.stage = "between epochs"
-        self._announce("epoch_ended", section=sections.BETWEEN_EPOCHS)
+        self._announce("epoch_ended", section=BETWEEN_EPOCHS)
         for node in list(self.nodes):
             for selector in selectors_of(node):
                 selector.end_epoch(node)
@@ -193,7 +188,7 @@ class Loop:
     def end_run(self) -> None:
         if in_epoch := self.stage == "in epoch":
             self._close_epoch()
-        self._announce("run_ended", section=sections.OUTSIDE)
+        self._announce("run_ended", section=OUTSIDE)
         for node in self.plan().schedules:
             node.progress.loaded = False
         self.stage = "no run"

@@ -1,14 +1,15 @@
 """Works out, once, what the attached trees need at each moment."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
-from ignite_meters.loop.announcer import Announcer
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, scheduled
-from ignite_meters.timing import sections
-from ignite_meters.timing.position import Moment, Position, Trigger
+from ignite_meters.timing.position import Listener, Moment, Position, Trigger
+from ignite_meters.timing.rate_timer import RateTimer
+from ignite_meters.timing.timeline import AFTER_STEP, Callback, Timeline
+from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, restart, selectors_of, timers_of
 from ignite_meters.tree.selectors import Feed, Step
@@ -27,6 +28,29 @@ class Trainer(Protocol):
     def passes(self, trigger: Trigger) -> bool: ...
     def make_room(self, plan: "Plan") -> None: ...
     def follow(self, plan: "Plan | None") -> None: ...
+
+
+class Announcer:
+    """Calls one method of the nodes' listeners. Timers are called through their timeline, and all share one mark."""
+
+    def __init__(self, nodes: Iterable[Node], turn: str, position: Callable[[], Position], section: str | None) -> None:
+        ignoring = getattr(Listener, turn)
+        listeners = [each for node in nodes for each in node.listeners if getattr(type(each), turn) is not ignoring]
+        self._at_once: list[Callback] = []
+        by_timeline: defaultdict[Timeline, list[Callback]] = defaultdict(list)
+        for listener in listeners:
+            methods = by_timeline[listener.timeline] if isinstance(listener, Timer) else self._at_once
+            methods.append(getattr(listener, turn))
+        self._marks, self._section, self.is_heard = list(by_timeline.items()), section, bool(listeners)
+        # A position costs as much as a meter's update, and rates want nothing but the instant.
+        self._position = None if all(isinstance(listener, RateTimer) for listener in listeners) else position
+
+    def announce(self) -> None:
+        position = self._position and self._position()
+        for timeline, methods in self._marks:
+            timeline.mark(methods, position, self._section)
+        for method in self._at_once:
+            method(position)
 
 
 class Plan:
@@ -65,7 +89,7 @@ class Plan:
         self.feed = together.run_without_grad if any(each.runs_user_code for each in selectors) else together.run
         self.reads_batch = any(selector.reads_batch for selector in selectors)
         self.section_timelines = dict.fromkeys(each.timeline for each in timers_of(*schedules) if each.reads_sections)
-        self.step_ended = Announcer(schedules, "step_ended", position, sections.AFTER_STEP)
+        self.step_ended = Announcer(schedules, "step_ended", position, AFTER_STEP)
         self.reports_late = any(node.is_timed_by_user for node in schedules)
         self.report_moments = {each.schedule.publish.moment for each in attachments if each.name is not None}
 

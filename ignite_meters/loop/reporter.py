@@ -21,13 +21,10 @@ _CPU_CLOCKS = (time.process_time, time.thread_time)
 
 
 class Reporter:
-    """The reports of one loop."""
-
     def __init__(self, trainer: Trainer, position: Callable[[], Position], clear_epoch: Callable[[], None]) -> None:
         self._trainer, self._position, self._clear_epoch = trainer, position, clear_epoch
-        self._cadence = Cadence()
+        self.cadence, self._is_first = Cadence(), True
         self._registered: Peers | None = None
-        self._is_first = True
         self.follow([])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -35,8 +32,7 @@ class Reporter:
 
     def register(self) -> None:
         """Take this loop's place among those that communicate, by which other ranks recognise it."""
-        if self._registered is None:
-            self._registered = Peers(self._clear_epoch)
+        self._registered = self._registered or Peers(self._clear_epoch)
 
     def follow(self, attachments: Sequence[Attachment]) -> None:
         named = [each for each in attachments if each.name is not None]
@@ -59,7 +55,7 @@ class Reporter:
             self.register()
         self._peers = self._registered if synced and has_peers() else None
         if self._peers is not None:
-            self._peers.follow(synced)
+            self._peers.attachments = synced
 
         is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
         self._is_always_due_alone = is_always_due and self._peers is None
@@ -68,16 +64,13 @@ class Reporter:
         self._is_paced = bool(paced)
         self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in paced)
         step_cost = sum(node.step_cost for node in set(walk(*(each.node for each in attachments))))
-        self._cadence.configure(_wall_clock(paced), step_cost)
+        self.cadence.configure(_wall_clock(paced), step_cost)
 
     def begin_run(self) -> None:
         self._is_first = True
-        self._cadence.begin_run()
+        self.cadence.begin_run()
         if self._peers is not None:
             self._peers.greet()
-
-    def begin_epoch(self) -> None:
-        self._cadence.begin_interval()
 
     def after_step(self, iteration: int) -> None:
         """Publish the live attachments that are due."""
@@ -85,7 +78,7 @@ class Reporter:
         if self._is_always_due_alone:
             self._publish(self._live.publishers, None)
             return
-        auto = self._is_paced and (self._cadence.step(self._shares_pace) or first)
+        auto = self._is_paced and (self.cadence.step(self._shares_pace) or first)
         due = []
         for publisher in self._live.publishers:
             every, trigger = publisher.every, publisher.trigger
@@ -96,18 +89,18 @@ class Reporter:
             return
         if auto:
             self._live.reader.wait_for_devices()  # Their queued work is no cost of the report.
-            self._cadence.begin_report()
+            self.cadence.begin_report()
         if self._peers is not None and any(publisher.communicates for publisher in due):
             agrees = auto and self._shares_pace
-            pace = self._cadence.measurements() if agrees else ()
-            outcome = self._peers.exchange_live(self._live, Status.RUNNING, pace)
-            self._publish(due, outcome.views)
+            pace = self.cadence.measurements() if agrees else ()
+            views, signals = self._peers.exchange_live(self._live, Status.RUNNING, pace)
+            self._publish(due, views)
             if agrees:
-                self._cadence.agree(outcome.signals.slots.values())
+                self.cadence.agree(signals.slots.values())
         else:
             self._publish(due, None)
         if auto:
-            self._cadence.end_report()
+            self.cadence.end_report()
 
     def report_at(self, moment: Hashable) -> None:
         """Publish what is due at an event of the user's choice."""
@@ -138,14 +131,13 @@ class Reporter:
 
     def _report_live(self, status: Status) -> bool:
         """Publish once all ranks have ended the epoch, and say whether some may begin another."""
-        group = self._live
-        outcome = None if self._peers is None else self._peers.exchange_live(group, status)
-        self._publish(group.publishers, outcome and outcome.views)
-        return outcome is not None and outcome.ranks_that_are(Status.EPOCH_OVER) > 0
+        views, signals = (None, None) if self._peers is None else self._peers.exchange_live(self._live, status)
+        self._publish(self._live.publishers, views)
+        return signals is not None and signals.totals[Status.EPOCH_OVER.value] > 0
 
     def _report(self, group: ReportGroup, due: Sequence[Publisher]) -> None:
         peers = self._peers if group.communicates else None
-        self._publish(due, None if peers is None else peers.exchange(group).views)
+        self._publish(due, None if peers is None else peers.exchange(group)[0])
 
     def _publish(self, due: Sequence[Publisher], merged: Views | None) -> None:
         for publisher in due:

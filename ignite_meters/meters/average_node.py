@@ -8,7 +8,6 @@ import torch
 from ignite.metrics import Metric
 
 from ignite_meters.adapter.ignite_internals import load_local_state, local_state_of
-from ignite_meters.adapter.sources import MetricNode
 from ignite_meters.distributed.reading import Views
 from ignite_meters.states.decay import Decay
 from ignite_meters.states.saved import Commit, DamagedStateError, Saved
@@ -18,6 +17,15 @@ from ignite_meters.tree.node import Edge, Face, Node, has_node, node_of
 from ignite_meters.tree.options import Spec
 from ignite_meters.tree.reading import Request
 from ignite_meters.tree.selectors import Feed, Step
+
+
+class _MetricNode(Node):
+    """One of Ignite's own metrics, which is fed in Ignite's way. Its parent reads, resets and saves it."""
+
+    meter: Any = None
+
+    def feeds(self) -> Iterator[tuple[Node, Feed]]:
+        yield self, lambda step: self.meter.iteration_completed(step.engine)
 
 
 class AverageLeaf(Leaf[Decay]):
@@ -30,16 +38,18 @@ class AverageLeaf(Leaf[Decay]):
         super().__init__(spec, face, state)
         self._source = source
         if source is not None:
-            child = node_of(source) if has_node(source) else MetricNode(source)
+            child = node_of(source) if has_node(source) else _MetricNode(Spec.of_part(type(source).__name__, "value"))
+            if isinstance(child, _MetricNode):
+                child.meter = source
             self.children["source"] = Edge(self, "source", child, keeps_period=False)
 
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
         if self._source is None:
             yield from super().feeds()
-            return
-        yield from self.children["source"].child.feeds()
-        update, select_weight = (self.meter.update, self.spec.weight.bind(self) if self.spec.weight else lambda _: 1.0)
-        yield self, lambda step: update(None, 0 if (weight := select_weight(step)) is None else weight)
+        else:
+            weight_of = self.spec.weight.bind(self) if self.spec.weight else lambda _: 1.0
+            yield from self.children["source"].child.feeds()
+            yield self, lambda step: self.meter.update(None, 0 if (weight := weight_of(step)) is None else weight)
 
     def stage(self, step: Step) -> list[Commit]:
         if (source := self._source) is None:

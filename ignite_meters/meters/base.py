@@ -11,7 +11,7 @@ from ignite.metrics.metric import Metric, reinit__is_reduced
 
 from ignite_meters.adapter import attaching
 from ignite_meters.adapter.events import Usage
-from ignite_meters.adapter.face import MetricFace
+from ignite_meters.adapter.ignite_internals import MetricFace
 from ignite_meters.distributed.channel import Channel
 from ignite_meters.loop.schedule import Every
 from ignite_meters.meters.formula import with_operators
@@ -128,12 +128,10 @@ class Meter(Metric):
         return Fields(label, self.fields, self.measure, self.summarize, ScalarPair())
 
     def _default_stat(self) -> Stat:
-        return self.stats[0]
+        return self.stats[0] if self.stats else ()
 
     def _default_name(self) -> str:
-        if (selector := self._node.selector) is not None and selector.name:
-            return selector.name
-        return formatting.snake_case(type(self).__name__)
+        return (self._node.selector and self._node.selector.name) or formatting.snake_case(type(self).__name__)
 
     def measure(self, value: torch.Tensor, weight: torch.Tensor) -> Mapping[str, Any]:
         """Give one update's term for each field. Both arguments are float64 tensors, perhaps on an accelerator."""

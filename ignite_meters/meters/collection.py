@@ -11,11 +11,12 @@ from typing_extensions import Unpack
 
 from ignite_meters.adapter import attaching
 from ignite_meters.meters.base import Meter
+from ignite_meters.states.saved import commit_all
 from ignite_meters.states.values import MAX_DEPTH, describe
 from ignite_meters.tree import formatting
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.node import Edge, Face, Node, node_of, paused
-from ignite_meters.tree.options import Options, Spec, Stat, StatLike, SyncLike
+from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
 from ignite_meters.tree.readings import Derive, Derived
 from ignite_meters.tree.selectors import Step
 
@@ -83,9 +84,6 @@ class Meters(Meter):
 
     def _default_name(self) -> str:
         return ""
-
-    def _default_stat(self) -> Stat:
-        return ()
 
     def add(self, name: str, meter: Meter, priority: float = 0) -> None:
         """Add a member. Low priorities come first, equal ones in the order added. A leading ``_`` hides it."""
@@ -167,8 +165,7 @@ class Meters(Meter):
             batch: For the selectors that read the batch.
         """
         if output is not None:
-            for commit in self._node.stage_members(Step(output, batch, None, weight)):
-                commit()
+            commit_all(self._node.stage_members(Step(output, batch, None, weight)))
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None, last: int | None = None) -> Any:
         """Give the values over all ranks, so every rank must call this.

@@ -1,7 +1,7 @@
 """Arithmetic on meters."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ignite.engine import Engine
@@ -9,11 +9,14 @@ from ignite.metrics import Metric, MetricsLambda
 
 from ignite_meters.adapter import attaching
 from ignite_meters.adapter.events import Usage
+from ignite_meters.distributed.reading import Views
 from ignite_meters.loop.schedule import Every
-from ignite_meters.states.saved import Commit, together
+from ignite_meters.states.saved import Commit, commit_all
 from ignite_meters.tree import checkpoint
-from ignite_meters.tree.formula import FormulaNode
-from ignite_meters.tree.node import Node, has_node, node_of
+from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.node import Edge, Node, has_node, node_of
+from ignite_meters.tree.options import Spec
+from ignite_meters.tree.reading import Request, read_of
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -41,8 +44,38 @@ def method_of_result(meter: Metric, name: str) -> Callable[..., "Formula"]:
     return lambda *args, **kwargs: Formula(operator.methodcaller(name, *args, **kwargs), meter)
 
 
-def _unchanged(output: Any) -> Any:
-    return output
+class _FormulaNode(Node):
+    """A function of other nodes' results, and of constants."""
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
+        super().__init__(Spec.of_part("Formula", "value"))
+        self._function, self._operands = function, operands
+        for index, operand in enumerate(operands):
+            if isinstance(operand, Node):
+                self.children[str(index)] = Edge(self, str(index), operand)
+
+    @property
+    def label(self) -> str:
+        return f"A formula of {' and '.join(edge.child.label for edge in self.children.values())}"
+
+    @property
+    def sync(self) -> bool:
+        return any(edge.child.sync is not False for edge in self.children.values())
+
+    def reader(self, request: Request) -> Read:
+        request = request._replace(is_keyed=False)
+        reads = {int(name): read_of(edge.child, request.below(name)) for name, edge in self.children.items()}
+
+        def read(views: Views) -> Any:
+            results = {index: read_operand(views) for index, read_operand in reads.items()}
+            if any(result is None for result in results.values()):
+                return None
+            try:
+                return self._function(*(results.get(index, each) for index, each in enumerate(self._operands)))
+            except ZeroDivisionError:
+                return None  # A ratio whose denominator has counted nothing yet is no reason to stop the training.
+
+        return read
 
 
 @with_operators
@@ -53,13 +86,13 @@ class Formula(MetricsLambda):
     """
 
     def __init__(self, function: Callable[..., Any], *operands: Any) -> None:
-        # Ignite's constructor resets the operands that it is given, and its default transform cannot be pickled.
+        # Ignite's constructor resets the operands that it is given, and its default transform is a lambda.
         super().__init__(function)
-        self.args, self._output_transform = list(operands), _unchanged
+        self.args, self._output_transform = list(operands), operator.pos  # Any function that pickles: it is not used.
         self._metrics = [each for each in operands if isinstance(each, Metric)]
         self._node = None
         if all(map(has_node, self._metrics)):
-            self._node = FormulaNode(function, [node_of(each) if has_node(each) else each for each in operands])
+            self._node = _FormulaNode(function, [node_of(each) if has_node(each) else each for each in operands])
 
     def __getattr__(self, attr: str) -> Callable[..., "Formula"]:
         return method_of_result(self, attr)
@@ -97,16 +130,17 @@ class Formula(MetricsLambda):
         if self._node is None:
             super().load_state_dict(state_dict)
         else:
-            _stage_load(self._node, state_dict)()
+            commit_all(_stage_load(self._node, state_dict))
 
 
-def _stage_load(node: Node, state: object) -> Commit:
-    if not isinstance(node, FormulaNode):
-        return checkpoint.stage_load(node, state)
+def _stage_load(node: Node, state: object) -> list[Commit]:
+    if not isinstance(node, _FormulaNode):
+        return [checkpoint.stage_load(node, state)]
     states = state.get("operands") if isinstance(state, Mapping) else None
     if not isinstance(states, list) or len(states) != len(node.children):
         raise ValueError(f"{node.label}: this is not the state of a formula with {len(node.children)} meter(s).")
-    return together([_stage_load(edge.child, each) for edge, each in zip(node.children.values(), states, strict=True)])
+    pairs = zip(node.children.values(), states, strict=True)
+    return [commit for edge, each in pairs for commit in _stage_load(edge.child, each)]
 
 
 def _or_epoch_wise(usage: Any) -> Any:

@@ -1,10 +1,7 @@
 """Percentiles of a stream."""
 
-from typing import Any
-
-from ignite.metrics.metric import reinit__is_reduced
-
 from ignite_meters.meters.base import Meter
+from ignite_meters.meters.sum import Sum
 from ignite_meters.states.sketch import Sketch
 from ignite_meters.tree.options import PERCENTILES
 
@@ -24,12 +21,7 @@ class Quantiles(Meter):
     """
 
     stats = ("median", PERCENTILES, "mean", "min", "max", "std", "count")
-    _is_weighted = False
+    _is_weighted, update = False, Sum.update
 
     def _new_state(self, label: str) -> Sketch:
         return Sketch()
-
-    @reinit__is_reduced
-    def update(self, value: Any) -> None:
-        """Add a value. ``None`` is no update. This never communicates or waits for a device."""
-        self._accumulator.record(value)

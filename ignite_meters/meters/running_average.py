@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
@@ -67,8 +68,6 @@ class RunningAverage(Meter):
 
     stats = ("mean",)
     period = "run"
-    src: Metric | None
-    epoch_bound: bool | None
 
     def __init__(
         self,
@@ -84,10 +83,10 @@ class RunningAverage(Meter):
         **options: Unpack[Options],
     ) -> None:
         name = type(self).__name__
-        self._settings = _check_alpha(name, alpha, debias), bool(debias)
+        self._decay_options = _check_alpha(name, alpha, debias), bool(debias)
         if src is not None and output_transform is not None:
             raise ValueError(f"{name}: output_transform should be None when src is given. Pass one of the two.")
-        self.src = src if isinstance(src, Metric) else None
+        self.src: Metric | None = src if isinstance(src, Metric) else None
         if self.src is not None and device is not None:
             raise ValueError(f"{name}: device should be None if src is a Metric, whose own device is used.")
         if epoch_bound is not None:
@@ -107,14 +106,12 @@ class RunningAverage(Meter):
 
     @alpha.setter
     def alpha(self, alpha: float) -> None:
-        alpha = _check_alpha(
-            self._node.label, alpha.item() if isinstance(alpha, torch.Tensor) else alpha, self._settings[1]
-        )
         settle([self._accumulator])  # Values that wait on a device came under the old alpha.
-        self._accumulator.state.alpha = alpha
+        number = alpha.item() if isinstance(alpha, torch.Tensor) else alpha
+        self._accumulator.state.alpha = _check_alpha(self._node.label, number, self._accumulator.state.debias)
 
     def _new_node(self, spec: Spec, face: Face) -> AverageLeaf:
-        node = AverageLeaf(spec, face, Decay(*self._settings), self.src)
+        node = AverageLeaf(spec, face, Decay(*self._decay_options), self.src)
         self._accumulator = node.accumulator
         return node
 
@@ -141,9 +138,7 @@ class RunningAverage(Meter):
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None) -> Any:
         """Give the average over all ranks. Unless it was just published, every rank must call this."""
-        if not isinstance(self._result, View):
-            return super().compute(stat, sync=sync)
-        with lending({self._accumulator: self._result}):
+        with lending({self._accumulator: self._result}) if isinstance(self._result, View) else nullcontext():
             return super().compute(stat, sync=sync)
 
     def _read(self, occasion: Occasion, stat: StatLike, sync: SyncLike | None, last: int | None = None) -> Any:

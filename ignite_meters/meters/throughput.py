@@ -55,7 +55,7 @@ class Throughput(TimeMeter):
 
     def _new_node(self, spec: Spec, face: Face) -> RateLeaf:
         node = RateLeaf(spec, face, self._clock, self._warmup, self._window)
-        self._timer = node.timer
+        self._rate_timer = node.timer
         return node
 
     def _default_name(self) -> str:
@@ -65,4 +65,4 @@ class Throughput(TimeMeter):
     @reinit__is_reduced
     def update(self, count: Any = 1) -> None:
         """Count the items done since the last update."""
-        self._timer.record(count)
+        self._rate_timer.record(count)

@@ -20,30 +20,13 @@ from ignite_meters.tree.selectors import SelectorLike
 class TimeMeter(Meter):
     """The base of meters that follow a run and its time.
 
-    A subclass is written as any ``Meter``, and calls ``update`` from the methods below. Each is given the run's
-    ``position``, and the ``seconds`` since the one before was called, less pauses, excluded engines and interruptions.
-    A position has ``epoch``, ``iteration`` and ``steps_left``, which is None while the run's length is unknown.
+    A subclass is written as any ``Meter``, and calls ``update`` from the methods below; the manual's page on writing
+    a meter has an ETA. Each is given the run's ``position``, and the ``seconds`` since the one before was called, less
+    pauses, excluded engines and interruptions. A position has ``epoch``, ``iteration`` and ``steps_left``, which is
+    None while the run's length is unknown.
 
     The methods are called in order and before every read, but not always at once, since a GPU tells a time only when
     it gets there. So take everything from their arguments, and do no more in them than keep numbers.
-
-    Examples:
-        >>> class SlowestStep(TimeMeter):
-        ...     stats = ("seconds",)
-        ...     fields = {"slowest": "max"}
-        ...
-        ...     def step_ended(self, position, seconds):
-        ...         self.update(seconds)
-        ...
-        ...     def measure(self, value, weight):
-        ...         return {"slowest": value}
-        ...
-        ...     def summarize(self, stat, fields):
-        ...         return fields["slowest"]
-        >>> trainer = Engine(lambda engine, seconds: time.sleep(seconds))
-        >>> SlowestStep().attach(trainer)
-        >>> trainer.run([0, 0.01, 0]).metrics["slowest_step"] >= 0.01
-        True
 
     Args:
         output_transform: Selects a value to pass to ``update`` on each step. By default there is none.

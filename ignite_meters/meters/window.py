@@ -7,7 +7,7 @@ from typing_extensions import Unpack
 from ignite_meters.meters.base import Meter
 from ignite_meters.states.recent import Recent
 from ignite_meters.states.values import MAX_WINDOW
-from ignite_meters.tree.options import PERCENTILES, Options, StatLike, SyncLike, check_whole
+from ignite_meters.tree.options import Options, StatLike, SyncLike, check_whole
 from ignite_meters.tree.selectors import SelectorLike
 
 
@@ -31,19 +31,7 @@ class Window(Meter):
         **options: Those of ``Meter``.
     """
 
-    stats = (
-        "median",
-        "mean",
-        "unweighted_mean",
-        "min",
-        "max",
-        "sum",
-        "std",
-        "count",
-        "latest",
-        "global_mean",
-        PERCENTILES,
-    )
+    stats = ("median", "mean", "unweighted_mean", "min", "max", "sum", "std", "count", "latest", "global_mean", "pNN")
     period = "run"
 
     def __init__(

@@ -2,13 +2,13 @@
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from ignite_meters.states.backlog import Backlog, Fetched
+from ignite_meters.states.backlog import Backlog, fetch
 from ignite_meters.states.saved import DamagedStateError, Saved
 from ignite_meters.states.state import Pool, S, Share, Summary
 from ignite_meters.states.values import Input, Value, convert, is_finite, plain_float, shape_of
@@ -132,8 +132,7 @@ class Accumulator(View, Generic[S]):
                 f"{self.owner.label}: got a value of shape {shape} after values of shape {self._shape}. "
                 "Keep one shape, for example by reducing with mean(), or call reset() first."
             )
-        limit = self.state.max_elements()
-        if limit is not None and math.prod(shape) > limit:
+        if math.prod(shape) > (limit := self.state.max_elements):
             raise ValueError(
                 f"{self.owner.label}: got a value of shape {shape}, and the limit at this size is {limit:,} elements. "
                 "Lower the size, or reduce the value."
@@ -169,17 +168,17 @@ class Accumulator(View, Generic[S]):
                 state.skip(weight)
             self.nonfinite, self.is_clean = self.nonfinite + 1, False
 
-    def replay(self, backlog: Backlog, fetched: Fetched) -> None:
+    def replay(self, backlog: Backlog, on_host: Callable[[Input], Any]) -> None:
         """Add the backlog to the state, given the host's copies of its tensors."""
         # Each part leaves the backlog before it is added, so that an interruption cannot add it twice.
         folded, flaws, backlog.folded, backlog.flaws = backlog.folded, backlog.flaws, {}, {}
         if flaws:
-            self.state.absorb({name: fetched[tensor] for name, tensor in folded.items()})
-            self.negative += fetched[flaws["negative"]]
-            self.nonfinite += fetched[flaws["nonfinite"]]
+            self.state.absorb({name: on_host(tensor) for name, tensor in folded.items()})
+            self.negative += on_host(flaws["negative"])
+            self.nonfinite += on_host(flaws["nonfinite"])
         while backlog.pending:
             value, weight = backlog.pending.popleft()
-            self._add_screened(fetched[value], fetched[weight])
+            self._add_screened(on_host(value), on_host(weight))
         self.backlog, self._direct, self.is_clean = None, self._shape == (), not (self.nonfinite or self.negative)
 
     def view(self, last: int | None) -> View:
@@ -219,28 +218,24 @@ class Accumulator(View, Generic[S]):
         flags = {"nonfinite": self.nonfinite, "negative": self.negative, "from_tensors": self.from_tensors}
         return {"state": self.state.dump(), **flags}
 
-    def load(self, saved: Saved) -> "Accumulator[S]":
-        loaded = Accumulator(self.state.load(saved.section("state")), self.owner)
-        loaded.nonfinite, loaded.negative = saved.count("nonfinite"), saved.count("negative")
-        loaded.from_tensors = saved.take("from_tensors", bool)
-        return loaded
+    def load(self, saved: Saved) -> View:
+        flags = saved.count("nonfinite"), saved.count("negative"), saved.take("from_tensors", bool)
+        return View(self.state.load(saved.section("state")), *flags)
 
-    def spread(self, accumulators: Sequence["Accumulator[S]"], index: int, workers: int) -> "Accumulator[S]":
-        states = [accumulator.state for accumulator in accumulators if accumulator.state.count]
+    def spread(self, views: Sequence[View], index: int, workers: int) -> View:
+        states: list[Any] = [view.state for view in views if view.state.count]
         if len({state.shape() for state in states}) > 1:
             raise DamagedStateError("its ranks hold values of different shapes")
-        part = Accumulator(self.state.spread(states, index, workers) if states else self.state.blank(), self.owner)
-        part.from_tensors = any(accumulator.from_tensors for accumulator in accumulators)
-        if index == 0:
-            part.nonfinite = float(sum(accumulator.nonfinite for accumulator in accumulators))
-            part.negative = float(sum(accumulator.negative for accumulator in accumulators))
-        return part
+        state = self.state.spread(states, index, workers) if states else self.state.blank()
+        counted = () if index else views  # The flags are kept once.
+        nonfinite, negative = sum(view.nonfinite for view in counted), sum(view.negative for view in counted)
+        return View(state, float(nonfinite), float(negative), any(view.from_tensors for view in views))
 
 
 def settle(accumulators: Iterable[Accumulator[Any]]) -> None:
     """Bring what the accumulators hold on accelerators to the host, with one copy per device."""
     with _backlogs_lock:
         waiting = {each: each.backlog for each in accumulators if each.backlog is not None}
-        fetched = Fetched(tensor for backlog in waiting.values() for tensor in backlog.tensors())
+        on_host = fetch(tensor for backlog in waiting.values() for tensor in backlog.tensors())
         for accumulator, backlog in waiting.items():
-            accumulator.replay(backlog, fetched)
+            accumulator.replay(backlog, on_host)

@@ -6,7 +6,7 @@ on the host, so both paths give the same numbers. If nobody reads, full backlogs
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,21 +57,13 @@ def _stack(column: tuple[Input, ...], neighbour: torch.Tensor) -> torch.Tensor:
     return move_beside(np.array(column), neighbour)
 
 
-class Fetched:
-    """Host copies of many tensors, made with one transfer per device."""
-
-    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
-        by_device = defaultdict(list)
-        for tensor in tensors:
-            by_device[tensor.device].append(tensor)
-        self._copies: dict[int, Value] = {}
-        for group in by_device.values():
-            flat, start = torch.cat([tensor.reshape(-1) for tensor in group]).cpu().double().numpy(), 0
-            for tensor in group:
-                shape = tuple(tensor.shape)
-                end = start + math.prod(shape)
-                self._copies[id(tensor)] = to_value(flat[start:end].reshape(shape).copy())
-                start = end
-
-    def __getitem__(self, original: Input) -> Any:
-        return self._copies[id(original)] if isinstance(original, torch.Tensor) else original
+def fetch(tensors: Iterable[torch.Tensor]) -> Callable[[Input], Any]:
+    """Copy tensors to the host, with one transfer per device, and give a function from any input to its host form."""
+    by_device, copies = defaultdict(list), dict[int, Value]()
+    for tensor in tensors:
+        by_device[tensor.device].append(tensor)
+    for group in by_device.values():
+        flat = torch.cat([tensor.reshape(-1) for tensor in group]).cpu().double().numpy()
+        for tensor, part in zip(group, np.split(flat, np.cumsum([each.numel() for each in group])[:-1]), strict=True):
+            copies[id(tensor)] = to_value(part.reshape(tuple(tensor.shape)).copy())
+    return lambda original: copies[id(original)] if isinstance(original, torch.Tensor) else original

@@ -6,19 +6,19 @@ from typing import Any
 import torch
 
 from ignite_meters.states.saved import Saved
-from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
-from ignite_meters.states.values import Value, shape_of, to_result
+from ignite_meters.states.state import Block, Folded, Pool, Share, add_to
+from ignite_meters.states.totals import Totals
+from ignite_meters.states.values import Value, to_result
 
 
-class Decay(State):
+class Decay(Totals):
     """Decaying Σ w·x and Σ w. Both are linear, so ranks can add theirs whenever someone reads."""
 
-    __slots__ = ("alpha", "debias", "sum", "weight")
+    __slots__ = ("alpha", "debias")
 
     def __init__(self, alpha: float, debias: bool) -> None:
+        super().__init__()
         self.alpha, self.debias = alpha, debias
-        self.count = self.weight = 0.0
-        self.sum: Value = 0.0
 
     def blank(self) -> "Decay":
         return Decay(self.alpha, self.debias)
@@ -35,28 +35,17 @@ class Decay(State):
             total = weight * value
         self.sum, self.weight, self.count = total, weight, self.count + 1.0
 
-    def shape(self) -> tuple[int, ...] | None:
-        return shape_of(self.sum) if self.count else None
-
     def stat(self, name: str) -> Value | None:
         return self.sum / self.weight if self.weight else None
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
         return Share({"sum": self.sum, "weight": self.weight, "count": self.count})
 
-    def merged(self, pool: Pool) -> "Decay":
-        totals, merged = pool.totals, self.blank()
-        merged.sum, merged.weight, merged.count = totals["sum"], totals["weight"], totals["count"]
-        return merged
-
     def fold(self, folded: Folded, block: Block) -> None:
         count, position = block.kept_count(), block.kept.cumsum(0)
-        if folded:
-            for name in ("sum", "weight"):
-                folded[name] = folded[name] * self.alpha**count
-            position_overall = position + folded["count"]
-        else:
-            position_overall = position
+        position_overall = position + folded["count"] if folded else position
+        for name in ("sum", "weight") if folded else ():
+            folded[name] = folded[name] * self.alpha**count
         weights = block.weights * (1.0 - self.alpha) * self.alpha ** (count - position)
         first = torch.where(position_overall == 1, block.weights, 0.0)
         finite = block._replace(values=torch.where(torch.isfinite(block.values), block.values, 0.0))
@@ -81,7 +70,7 @@ class Decay(State):
         state.sum, state.weight, state.count = saved.value("sum"), saved.amount("weight"), saved.count("count")
         return state
 
-    def spread(self, states: Sequence["Decay"], index: int, workers: int) -> "Decay":
+    def spread(self, states: Sequence[Totals], index: int, workers: int) -> Any:
         # Each worker gets an average rank's history, so that new values weigh as much against it as they did before.
         state = self.merged(Pool.of([state.share((), None) for state in states]))
         state.sum, state.weight = state.sum / len(states), state.weight / len(states)

@@ -24,9 +24,7 @@ class Rate(State):
     """
 
     __slots__ = (*_COLUMNS, "_next", "_recent", "recent_pauses", "provisional", "window", "workers")
-    scalar_only = True
-    nonnegative = True
-    keeps_zero_weight = True
+    scalar_only = nonnegative = keeps_zero_weight = True
     value_name = "count"
 
     def __init__(self, window: int | None) -> None:

@@ -24,10 +24,10 @@ class Recent(State):
     is always one slice, which later updates never change, and memory follows what the window holds.
     """
 
-    __slots__ = ("_end", "_values", "_weights", "overall", "size")
+    __slots__ = ("_end", "_values", "_weights", "max_elements", "overall", "size")
 
-    def __init__(self, size: int) -> None:
-        self.size, self.overall = size, Totals()
+    def __init__(self, size: int, overall: Totals | None = None) -> None:
+        self.size, self.max_elements, self.overall = size, MAX_WINDOW_ELEMENTS // size, overall or Totals()
         self._values: Array = np.empty(0)
         self._weights: Array = np.empty(0)
         self._end, self.count = 0, 0.0
@@ -62,9 +62,6 @@ class Recent(State):
         values, weights, end = self._values, self._weights, self._end
         start = end - (self.size if last is None or last > self.size else last)
         return (values[start:end], weights[start:end]) if start > 0 else (values[:end], weights[:end])
-
-    def max_elements(self) -> int:
-        return MAX_WINDOW_ELEMENTS // self.size
 
     def shape(self) -> tuple[int, ...] | None:
         return self._values.shape[1:] if self.count else None
@@ -149,9 +146,8 @@ class Recent(State):
         return self._holding(values, weights, overall)
 
     def _holding(self, values: Array, weights: Array, overall: Totals) -> "Recent":
-        state = self.blank()
+        state = Recent(self.size, overall)
         state.hold(values, weights)
-        state.overall = overall
         return state
 
     def hold(self, values: Array, weights: Array) -> None:
@@ -178,21 +174,14 @@ class PooledWindows:
             return to_value(totals["overall sum"] / totals["overall weight"])
         if name == "latest":
             return to_value(totals["overall latest"] / totals["overall ranks"])
+        rows = np.concatenate(list(self._slots.values())).reshape(-1, *np.shape(totals["shape"]))
+        if (fraction := fraction_of(name)) is not None:
+            return percentile(rows, fraction)
         with np.errstate(all="ignore"):
-            return to_value(self._from_values(name) if totals.get("whole") else self._from_moments(name))
-
-    def _rows(self) -> Array:
-        rows = np.concatenate(list(self._slots.values()))
-        return rows.reshape(-1, *np.shape(self._totals["shape"]))
-
-    def _from_values(self, name: str) -> Any:
-        fraction = fraction_of(name)
-        return getattr(self._rows(), name)(0) if fraction is None else percentile(self._rows(), fraction)
-
-    def _from_moments(self, name: str) -> Any:
-        rows = self._rows()
-        lows, highs, means, variances, counts = (rows[start::5] for start in range(5))
-        if name != "std":
-            return lows.min(0) if name == "min" else highs.max(0)
-        mean = (counts * means).sum(0) / self.count
-        return np.sqrt((counts * (variances + (means - mean) ** 2)).sum(0) / self.count)
+            if totals.get("whole"):
+                return to_value(getattr(rows, name)(0))
+            lows, highs, means, variances, counts = (rows[start::5] for start in range(5))
+            if name != "std":
+                return to_value(lows.min(0) if name == "min" else highs.max(0))
+            mean = (counts * means).sum(0) / self.count
+            return to_value(np.sqrt((counts * (variances + (means - mean) ** 2)).sum(0) / self.count))

@@ -8,16 +8,12 @@ import torch
 
 from ignite_meters.states.values import Array, Value, describe, shape_of, to_value
 
-Commit: TypeAlias = Callable[[], object]
-"""Applies a change that has been checked."""
+Commit: TypeAlias = Callable[[], object]  # Applies a change that has been checked.
 
 
-def together(commits: Sequence[Commit]) -> Commit:
-    def commit_all() -> None:
-        for commit in commits:
-            commit()
-
-    return commit_all
+def commit_all(commits: Iterable[Commit]) -> None:
+    for commit in commits:
+        commit()
 
 
 def dump_table(rows: Iterable[Sequence[float]], width: int) -> torch.Tensor:

@@ -14,8 +14,7 @@ from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
 from ignite_meters.states.values import Value, to_tensor
 
 K = TypeVar("K", bound="Sketch")
-Moments = tuple[float, float, float, float, float]
-"""The lowest and the highest value, the count, the sum and the squared deviations."""
+Moments = tuple[float, float, float, float, float]  # The lowest, the highest, count, sum and squared deviations.
 
 
 class Sketch(State):
@@ -136,17 +135,13 @@ class Laps(Sketch):
     """A sketch of seconds per lap, with the items done in them. Times are read multiplied by ``scale``."""
 
     __slots__ = ("items", "latest", "scale", "total")
-    nonnegative = True
-    keeps_zero_weight = True
-    value_name = "time"
-    weight_name = "item count n"
+    nonnegative = keeps_zero_weight = True
+    value_name, weight_name = "time", "item count n"
 
     def __init__(self, scale: float = 1.0) -> None:
         super().__init__()
-        self.scale = scale
-        self.items = self.latest = 0.0
-        # Unlike `sum`, which is over all ranks once merged, this is one rank's time.
-        self.total = 0.0
+        self.scale, self.items, self.latest = scale, 0.0, 0.0
+        self.total = 0.0  # Unlike `sum`, which is over all ranks once merged, this is one rank's time.
 
     def blank(self) -> "Laps":
         return Laps(self.scale)
@@ -155,12 +150,15 @@ class Laps(Sketch):
         return " in s" if self.scale == 1 else " in ms"
 
     def add(self, value: float, weight: float) -> None:
-        page, place = self.buckets.place_of(value)
-        moments = self.including(value, value, 1.0, value, 0.0)
-        new = *moments, self.items + weight, self.total + value, value, page[place] + 1.0
-        self.min, self.max, self.count, self.sum, self.deviations, self.items, self.total, self.latest, page[place] = (
-            new
+        page, at = self.buckets.place_of(value)
+        new = (
+            self.including(value, value, 1.0, value, 0.0),
+            self.items + weight,
+            self.total + value,
+            value,
+            page[at] + 1,
         )
+        (self.min, self.max, self.count, self.sum, self.deviations), self.items, self.total, self.latest, page[at] = new
 
     def stat(self, name: str) -> float | None:
         if not self.count:

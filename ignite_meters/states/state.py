@@ -1,5 +1,6 @@
 """What every kind of state can do."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -66,9 +67,7 @@ def add_to(folded: Folded, **terms: torch.Tensor) -> None:
 class Summary(Protocol):
     """Something that can answer for stats: a state, or the merge of several."""
 
-    @property
-    def count(self) -> float:
-        """The number of updates it holds."""
+    count: float  # The number of updates it holds.
 
     def stat(self, name: str) -> Value | None:
         """Give a stat, or None where it is undefined or there is no data."""
@@ -88,6 +87,7 @@ class State(ABC):
     keeps_zero_weight: ClassVar[bool] = False
     value_name: ClassVar[str] = "value"
     weight_name: ClassVar[str] = "weight"
+    max_elements: float = math.inf  # In one value.
     count: float
 
     @abstractmethod
@@ -103,10 +103,6 @@ class State(ABC):
 
     def skip(self, weight: float) -> None:  # noqa: B027 (most states have nothing to do)
         """Note an update whose value was left out."""
-
-    def max_elements(self) -> int | None:
-        """Give the largest value that fits, if this state has a limit of its own."""
-        return None
 
     @abstractmethod
     def shape(self) -> tuple[int, ...] | None:

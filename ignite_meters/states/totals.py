@@ -40,9 +40,9 @@ class Totals(State):
         return Share({"sum": self.sum, "weight": self.weight, "count": self.count, "latest": self.latest, "ranks": 1.0})
 
     def merged(self, pool: Pool) -> "Totals":
-        totals, merged = pool.totals, Totals()
+        totals, merged = pool.totals, self.blank()
         merged.sum, merged.weight, merged.count = totals["sum"], totals["weight"], totals["count"]
-        merged.latest = totals["latest"] / totals["ranks"]
+        merged.latest = totals["latest"] / totals["ranks"] if "latest" in totals else 0.0
         return merged
 
     def fold(self, folded: Folded, block: Block) -> None:

@@ -1,7 +1,7 @@
 """Where a run is, and the turns that it takes."""
 
 from collections.abc import Callable, Hashable
-from enum import Enum, auto
+from enum import Enum
 from typing import Any, NamedTuple
 
 
@@ -31,13 +31,7 @@ class Position(NamedTuple):
 
 
 class Moment(Enum):
-    """The points that every run has."""
-
-    RUN_START = auto()
-    EPOCH_START = auto()
-    STEP_END = auto()
-    EPOCH_END = auto()
-    RUN_END = auto()
+    RUN_START, EPOCH_START, STEP_END, EPOCH_END, RUN_END = range(5)
 
 
 class Trigger(NamedTuple):
@@ -55,22 +49,13 @@ class Trigger(NamedTuple):
 
 
 class Listener:
-    """Follows a run. One that joins in the middle is told of the starts that it has missed."""
+    """Follows a run. The first five methods mean what those of ``TimeMeter`` do, but come at once."""
 
     def run_started(self, position: Position) -> None: ...
-
     def epoch_started(self, position: Position) -> None: ...
-
-    def step_ended(self, position: Position) -> None:
-        """The step has returned, and none of its handlers has run yet."""
-
-    def epoch_ended(self, position: Position) -> None:
-        """The epoch is over, however it ended, and its last report is next."""
-
-    def run_ended(self, position: Position) -> None:
-        """The run is over, unless by an error, and its last report is next."""
-
+    def step_ended(self, position: Position) -> None: ...
+    def epoch_ended(self, position: Position) -> None: ...
+    def run_ended(self, position: Position) -> None: ...
     def run_failed(self, position: Position) -> None: ...
-
     def run_left(self, position: Position) -> None:
         """The run is returning or raising for good, or goes on without this listener."""

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timeline import AFTER_STEP, BETWEEN_EPOCHS, OUTSIDE, STEP, Clock
 from ignite_meters.timing.timer import Timer
 
 
@@ -28,11 +27,9 @@ class StepTimer(Timer):
     def __init__(self, meter: Any, clock: Clock, warmup: int, keeps_account: bool) -> None:
         super().__init__(clock, "auto", warmup)
         self.account, self.in_run = Account(), False
-        self.on_pause: Callable[[int, float], None] = self._ignore  # Gets each pause's cause and seconds.
+        self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
         self._booked: dict[str, float] = {}  # The timeline's totals when the account was last brought up to date.
-
-    def _ignore(self, cause: int, seconds: float) -> None: ...
 
     def reset(self) -> None:
         with self.timeline.lock:
@@ -55,14 +52,14 @@ class StepTimer(Timer):
     def _book(self, account: Account, totals: dict[str, float]) -> Account:
         for section, total in totals.items() if self._idle_since is None else ():
             seconds = total - self._booked.get(section, 0.0)
-            if not seconds or section == sections.OUTSIDE:
+            if not seconds or section == OUTSIDE:
                 continue
             if self._depth:
                 account.paused += seconds
             # The handlers of the last warm-up step are warm-up too.
-            elif self.is_warm or not (self.warmup_left or section == sections.AFTER_STEP):
+            elif self.is_warm or not (self.warmup_left or section == AFTER_STEP):
                 account.totals[section] += seconds
-                account.step[section] += 0.0 if section == sections.BETWEEN_EPOCHS else seconds
+                account.step[section] += 0.0 if section == BETWEEN_EPOCHS else seconds
         return account
 
     def _catch_up(self, _: object) -> None:
@@ -97,7 +94,7 @@ class StepTimer(Timer):
 
     def run_left(self, position: Position) -> None:
         self.in_run = False
-        if self.timeline.section.startswith(sections.STEP):  # The step raised, so it is no step.
+        if self.timeline.section.startswith(STEP):  # The step raised, so it is no step.
             self._booked = dict(self.timeline.totals)
             self.account.step.clear()
 
@@ -108,5 +105,6 @@ class StepTimer(Timer):
     def _resume(self, cause: int) -> None:
         super()._resume(cause)
         if self.in_run and not self._depth and self._idle_since is None:
-            self.account.pauses += self.timeline.section != sections.OUTSIDE
-            self.on_pause(cause, self.timeline.now - self._paused_at)
+            self.account.pauses += self.timeline.section != OUTSIDE
+            if self.on_pause is not None:
+                self.on_pause(cause, self.timeline.now - self._paused_at)

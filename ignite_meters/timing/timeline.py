@@ -7,10 +7,14 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ignite_meters.timing import sections
-
 Clock: TypeAlias = Callable[[], float]
 Callback: TypeAlias = Callable[[Any], object]
+
+# The sections of a run. One that is nested in another is named "outer/inner".
+OUTSIDE = "outside"  # Before a run's first epoch, and after its last.
+BETWEEN_EPOCHS, DATA, STEP, FORWARD = "between epochs", "data", "step", "step/forward"
+AFTER_STEP = "after step"  # The handlers of the step that has just ended, which delay the next one.
+BEFORE_STEP = "before step"  # The other handlers between two steps.
 
 _MOST_PENDING = 512
 
@@ -25,9 +29,9 @@ class Timeline:
 
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
         self.clock, self.device, self.defers = clock, device, device is not None
-        self.open_section = sections.OUTSIDE  # Where the host is.
+        self.open_section = OUTSIDE  # Where the host is.
         # As of the mark that is being handled, or else the latest one that was. A device's time starts at 0.
-        self.now, self.section, self.totals = 0.0, sections.OUTSIDE, defaultdict[str, float](float)
+        self.now, self.section, self.totals = 0.0, OUTSIDE, defaultdict[str, float](float)
         self._set_up()
 
     def _set_up(self) -> None:
@@ -100,9 +104,8 @@ class Timeline:
 
     def _record_event(self) -> Any:
         event: Any = self._spare_events.pop() if self._spare_events else torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
-        event.record(
-            *([torch.cuda.current_stream(self.device)] if self.device and self.device.index is not None else [])
-        )
+        has_index = self.device is not None and self.device.index is not None
+        event.record(*([torch.cuda.current_stream(self.device)] if has_index else []))
         return event
 
     def _time_of(self, event: Any) -> float:

@@ -14,9 +14,7 @@ class Timer(Listener):
 
     It reads a timeline of its own until a run moves it to the run's. Its public methods mark that timeline. Its private
     methods, and those of a listener, are what the timeline calls back, when ``now`` is the time of their mark.
-
-    Args:
-        device: A CUDA device, None for the host, or ``"auto"`` for whichever the run uses.
+    ``device`` is a CUDA device, None for the host, or ``"auto"`` for whichever the run uses.
     """
 
     reads_sections = False

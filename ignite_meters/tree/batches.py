@@ -15,8 +15,7 @@ _ARRAYS = (torch.Tensor, np.ndarray)
 _ATOMS = (str, bytes, Number, np.generic)
 _CHANNELS = (1, 3)
 
-Sizes = tuple[int, ...] | None
-"""The batch sizes that a part allows, likeliest first. None for a part that says nothing, such as a scalar."""
+Sizes = tuple[int, ...] | None  # The batch sizes that a part allows, likeliest first, or None if it says nothing.
 
 
 def count_samples(batch: Any) -> int:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from ignite_meters.distributed.transport import Operation, current_transport
 from ignite_meters.distributed.world import rank_and_size
-from ignite_meters.states.accumulator import Accumulator, settle
-from ignite_meters.states.saved import Commit, DamagedStateError, Saved
+from ignite_meters.states.accumulator import Accumulator, View, settle
+from ignite_meters.states.saved import Commit, DamagedStateError, Saved, commit_all
 from ignite_meters.states.totals import Totals
 from ignite_meters.states.values import describe
 from ignite_meters.tree.collection import CollectionNode
+from ignite_meters.tree.composite import Composite
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Node, Progress, flush_timelines, restart, walk
 
@@ -29,9 +30,8 @@ def save(node: Node, gathers: bool) -> "OrderedDict[str, Any]":
     """Give every rank's snapshot, which all ranks must ask for, or else this rank's alone."""
     (rank, size), mine = rank_and_size(), take_snapshot(node)
     if gathers and size > 1:
-        return pack_state(
-            current_transport().meet(Operation(node.label, "state_dict()", node.origin), mine), size, None
-        )
+        operation = Operation(node.label, "state_dict()", node.origin)
+        return pack_state(current_transport().meet(operation, mine), size, None)
     return pack_state([mine], size, None if gathers else rank)
 
 
@@ -50,17 +50,13 @@ def _snapshot(node: Node) -> Snapshot:
         "epoch_ended": node.progress.ended,
         **_accumulator_of(node).dump(),
         "notes": node.dump_notes(),
-        "parts": {name: _snapshot(child) for name, child in _owned(node).items()},
+        "parts": {name: _snapshot(edge.child) for name, edge in node.children.items() if edge.child.edge is edge},
     }
 
 
 def _accumulator_of(node: Node) -> Accumulator[Any]:
     # In format version 1, a node without numbers of its own has those of an empty Mean.
     return node.accumulator if isinstance(node, Leaf) else Accumulator(Totals(), node)
-
-
-def _owned(node: Node) -> dict[str, Node]:
-    return {name: edge.child for name, edge in node.children.items() if edge.child.edge is edge}
 
 
 class _Snapshots(NamedTuple):
@@ -136,13 +132,12 @@ def _stage(node: Node, snapshots: _Snapshots) -> Commit:
         restart(node)
         _accumulator_of(node).hold(loaded.state, loaded.nonfinite, loaded.negative, loaded.from_tensors)
         node.progress = progress
-        for commit_more in (*children, notes):
-            commit_more()
+        commit_all([*children, notes])
 
     return commit
 
 
-def _own_share(node: Node, snapshots: _Snapshots) -> Accumulator[Any]:
+def _own_share(node: Node, snapshots: _Snapshots) -> View:
     """Give the part of what the ranks saved that falls to this one."""
     accumulator = _accumulator_of(node)
     loaded = [None if saved is None else accumulator.load(saved) for saved in snapshots.by_rank]
@@ -159,11 +154,11 @@ def _own_share(node: Node, snapshots: _Snapshots) -> Accumulator[Any]:
 
 def _stage_parts(node: Node, snapshots: _Snapshots) -> list[Commit]:
     commits = []
-    for name, part in _owned(node).items():
+    for name, edge in node.children.items() if isinstance(node, Composite) else ():
         of_part = snapshots.of_part(name)
         if len(of_part.present()) != len(snapshots.present()):
             raise DamagedStateError(f"the part {name!r} is missing")
-        commits.append(_stage(part, of_part))
+        commits.append(_stage(edge.child, of_part))
     return commits
 
 

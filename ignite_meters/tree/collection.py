@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ignite_meters.distributed.reading import Views
-from ignite_meters.states.saved import Commit, together
+from ignite_meters.states.saved import Commit, commit_all
 from ignite_meters.states.values import MAX_KEYS, describe
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.tree.formatting import join
@@ -35,8 +35,6 @@ class CollectionNode(Node):
         # Empty members for the keys that only other ranks have seen. Reads see them, and nothing else does.
         self._stand_ins: dict[str, Edge] = {}
         self._keys_read: set[str] | None = None
-
-    # Members
 
     def ordered(self) -> list[Edge | Derived]:
         return sorted(self.entries.values(), key=lambda entry: entry.priority)
@@ -91,15 +89,13 @@ class CollectionNode(Node):
         for loop in {loop for node in nodes for loop in node.loops}:
             loop.invalidate()
 
-    # Feeding
-
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
         if self.face.overrides("update"):
-            yield self, lambda step: together(self.stage(step))()
+            yield self, lambda step: commit_all(self.stage(step))
             return
         for edge in self.children.values():
             for node, feed in edge.child.feeds():
-                yield node, feed if self.selector is None else partial(self._feed_narrowed, feed)
+                yield node, feed if self.selector is None else self._narrowing(feed)
         # An overriding compute() may cache, and the members' updates do not pass the collection's decorator.
         if self.default is not None or self.face.overrides("compute"):
             yield self, self._admit_newcomers
@@ -110,12 +106,12 @@ class CollectionNode(Node):
             return step
         return Step(self.selector.bind(self)(step), step.batch, step.engine, step.weight)
 
-    def _feed_narrowed(self, feed: Feed, step: Step) -> None:
-        feed(self._narrowed(step))
+    def _narrowing(self, feed: Feed) -> Feed:
+        return lambda step: feed(self._narrowed(step))
 
     def _admit_newcomers(self, step: Step) -> None:
         self.face.cache(None)
-        together(self._stage_newcomers(self._narrowed(step)))()
+        commit_all(self._stage_newcomers(self._narrowed(step)))
 
     def stage(self, step: Step) -> list[Commit]:
         face, step = self.face, self._narrowed(step)
@@ -158,8 +154,6 @@ class CollectionNode(Node):
             return False
         outer = self.children.get(name.partition("/")[0])
         return outer is None or not isinstance(outer.child, CollectionNode)
-
-    # Reading
 
     def check_stat(self, stat: Any) -> Stat:
         members = [edge.child for edge in self.ordered() if isinstance(edge, Edge)]
@@ -204,8 +198,6 @@ class CollectionNode(Node):
         if name in self._stand_ins:
             self._stand_ins[name].child.adopt(path[1:])
         super().adopt(path)
-
-    # Resetting and saving
 
     def reset(self) -> None:
         self.latest = None

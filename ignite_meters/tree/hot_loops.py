@@ -27,8 +27,6 @@ class ValueFeed:
 
 
 class Feeds:
-    """Some feeds that get the same step."""
-
     def __init__(self, feeds: Iterable[Feed]) -> None:
         self._rows: list[tuple[object, Any, Any, Feed]] = [
             (feed.selector.key, feed.selector, feed.update, feed)

@@ -15,8 +15,6 @@ from ignite_meters.tree.reading import Request
 
 
 class Leaf(Node, Generic[S]):
-    """Keeps its state in an accumulator, and reads stats from it."""
-
     def __init__(self, spec: Spec, face: Face | None, state: S) -> None:
         super().__init__(spec, face)
         self.accumulator = Accumulator(state, self)

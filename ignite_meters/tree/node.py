@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Face(Protocol):
-    """The way from a node to its public meter. ``adapter/face.py`` has the details."""
+    """The way from a node to its public meter. ``adapter/ignite_internals.py`` has the details."""
 
     meter: Any
 
@@ -125,8 +125,6 @@ class Node:
     def is_alone(self) -> bool:
         return self.sync is False or not has_peers()
 
-    # Feeding
-
     def select(self, update: Callable[..., object]) -> Feed:
         """Give a function that passes a step's value to ``update``, with its weight if one is selected."""
         selector = self.selector or WHOLE_OUTPUT
@@ -161,8 +159,6 @@ class Node:
         """Raise for a bad update, and give a good one in a form that ``update`` takes as its only argument."""
         return value
 
-    # Reading
-
     def check_stat(self, stat: object) -> Stat:
         return check_stat(self.label, self.spec.stats, stat)
 
@@ -181,8 +177,6 @@ class Node:
         """Make room for a member that only other ranks have, which only a collection can."""
         if path and path[0] in self.children:
             self.children[path[0]].child.adopt(path[1:])
-
-    # Resetting and saving
 
     def reset(self) -> None:
         for timer in timers_of(self):

@@ -24,8 +24,6 @@ INHERITED: Any = ...
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of every meter."""
-
     stat: StatLike
     nonfinite: Policy
     ndigits: int | None
@@ -34,8 +32,6 @@ class Options(TypedDict, total=False):
 
 
 class TimeOptions(Options, total=False):
-    """The keyword arguments of every time meter."""
-
     clock: Clock
 
 

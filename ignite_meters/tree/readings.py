@@ -14,8 +14,6 @@ Derive: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
 
 class Derived(NamedTuple):
-    """A function of a collection's other values."""
-
     name: str
     function: Derive
     priority: float
@@ -76,8 +74,7 @@ class _Needed(dict[str, Any]):
         raise _AbsentError(key)
 
 
-class _AbsentError(KeyError):
-    pass
+class _AbsentError(KeyError): ...
 
 
 class Readings:

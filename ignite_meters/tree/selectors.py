@@ -4,33 +4,24 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from ignite_meters.states.values import MAX_DEPTH, MAX_KEYS, describe
+
+Labelled: TypeAlias = Any  # Whatever has the `label` that errors name.
 
 _KEYS_SHOWN = 30
 
 
-class Labelled(Protocol):
-    """What errors name."""
-
-    @property
-    def label(self) -> str: ...
-
-
 class Step:
-    """What one iteration gave."""
-
     __slots__ = ("_flat", "batch", "engine", "keyed", "output", "selected", "weight")
 
     def __init__(self, output: Any, batch: Any = None, engine: Any = None, weight: Any = None) -> None:
         # The engine is only there to be handed to Ignite's own metrics.
         self.output, self.batch, self.engine, self.weight = output, batch, engine, weight
-        # What keys look into. It differs from the output when the engine has since split that into samples.
-        self.keyed = output
+        self.keyed = output  # What keys look into: the output, from before the engine split it into samples.
         self._flat: dict[str, Any] | None = None
-        # For selectors that several meters share, and that must look only once.
-        self.selected: dict[object, Any] | None = None
+        self.selected: dict[object, Any] | None = None  # By selectors that several meters share.
 
     def flat(self, label: str) -> dict[str, Any]:
         """Give the output's entries, with those of nested dicts as ``a/b``."""
@@ -97,8 +88,6 @@ WHOLE_OUTPUT = Selector()
 
 
 class Key(Selector):
-    """An entry of the output."""
-
     def __init__(self, key: str | int, *, optional: bool = False) -> None:
         self.key, self.name, self._optional = key, key if isinstance(key, str) else None, optional
         self.was_found = False
@@ -148,8 +137,6 @@ class Key(Selector):
 
 
 class Function(Selector):
-    """A function of the output or of the batch."""
-
     runs_user_code = True
 
     def __init__(self, function: Callable[[Any], Any], *, reads_batch: bool = False) -> None:

@@ -1,7 +1,11 @@
 import re
 import sys
 
+import pytest
+
 from tests.project.programs import ROOT, run
+
+pytestmark = pytest.mark.integration
 
 
 def test_example_blames_the_data_until_the_images_are_shrunk_once(tmp_path):

@@ -9,6 +9,8 @@ import torch
 
 from tests.project.programs import DEMO, DEMO_TEXT, count_training_tokens, free_port, run, started, tokens_by_epoch
 
+pytestmark = pytest.mark.integration
+
 # Real text in short lines of many lengths, which make quick steps.
 TEXT = "\n".join(DEMO_TEXT.split()[:2400])
 TOKENS = count_training_tokens(TEXT)

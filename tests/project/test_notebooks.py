@@ -6,6 +6,8 @@ import pytest
 from notebooks.execute import NOTEBOOKS, execute
 from tests.project.programs import ROOT
 
+pytestmark = pytest.mark.integration
+
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
