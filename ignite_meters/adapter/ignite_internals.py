@@ -1,12 +1,16 @@
 """Everything that relies on Ignite's private parts. ``tests/test_ignite_internals.py`` checks each reliance."""
 
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from typing import Any, TypeAlias
 
 import ignite
 import torch
 from ignite.engine import Engine, Events
+from ignite.exceptions import NotComputableError
 from ignite.metrics import Metric
 
 from ignite_meters.states.saved import Saved
@@ -154,6 +158,10 @@ class MetricFace:
 
     def compute_afresh(self, keep_cache: bool) -> Any:
         """Call the meter's ``compute`` past whatever it has cached."""
+        if not keep_cache and threading.current_thread() is not threading.main_thread():
+            with suppress(NotComputableError):  # The run goes on meanwhile, and may reset the meter or use its cache.
+                return copy(self.meter).compute()
+            return None
         before, self.meter._result = self.meter._result, None
         try:
             return self.meter.compute()

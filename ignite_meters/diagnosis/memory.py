@@ -47,6 +47,7 @@ class Memory(RowMeter):
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(0, **options)
         self._node.listeners.clear()  # It measures no time.
+        self._follow_run()
 
     def _row(self) -> list[float]:
         return [_host_peak() / _GIB, _device_peak() / _GIB]

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
+from weakref import WeakSet
 
 from ignite_meters.loop.plan import Announcer, Plan, Trainer
 from ignite_meters.loop.reporter import Reporter
 from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE, Timeline
+from ignite_meters.tree.formatting import join
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
 
 Stage = Literal["no run", "between epochs", "in epoch"]
@@ -30,6 +32,11 @@ class Loop:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for node in self.nodes:
+            vars(node).setdefault("loops", WeakSet()).add(self)
+
     def position(self) -> Position:
         return self.trainer.position(self._epoch_start, self.stage == "in epoch")
 
@@ -38,6 +45,16 @@ class Loop:
         if attachment.name is not None and attachment.node.sync is not False:
             self.reporter.register()
         self._admit(attachment)
+
+    def check_edge(self, edge: Edge) -> None:
+        """Refuse a new member whose key another attachment has. This takes no time by the number of its siblings."""
+        node, names = edge.parent, {edge.parent: edge.name}
+        while node.edge is not None and isinstance(node.edge.parent, Node):
+            names[node.edge.parent], node = join(node.edge.name, names[node]), node.edge.parent
+        others = [each for each in self.attachments if each.node not in names]
+        above = [(each.name, names[each.node]) for each in self.attachments if each.node in names]
+        own = [Attachment(edge.child, join(prefix, name), WITH_PARENT) for prefix, name in above if prefix is not None]
+        require_distinct_keys([*others, *own])
 
     def edge_added(self, edge: Edge) -> None:
         self._admit(Attachment(edge.child, None, self.nodes[edge.parent]))
@@ -58,7 +75,7 @@ class Loop:
         """Let go of a node that has been detached, or taken out of a collection."""
         leavers = self._release(node)
         self.invalidate()
-        if self.stage != "no run":
+        if self.stage != "no run" or self.trainer.is_running():
             self._announce("run_left", leavers)
             self.suspend(leavers)
 
@@ -123,7 +140,6 @@ class Loop:
                     f"{node.label}: is attached to two engines, and one runs inside the other, which would mix their "
                     "values. Give each engine a meter of its own."
                 )
-            node.loops.add(self)  # The copy of a loop is not known to its nodes yet.
         # Planning anew lets the run see the process group, and events, that came after the meters were attached.
         self.invalidate()
         self._wake(self.nodes)

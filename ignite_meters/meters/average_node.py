@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,6 +55,8 @@ class AverageLeaf(Leaf[Decay]):
     def stage(self, step: Step) -> list[Commit]:
         if (source := self._source) is None:
             return super().stage(step)
+        if step.engine is not None:
+            return [partial(feed, step) for _, feed in self.feeds()]
         output = step.output if self.selector is None else self.selector.bind(self)(step)
         return [] if output is None else [lambda: source.update(output), lambda: self.meter.update(None)]
 
@@ -62,7 +65,8 @@ class AverageLeaf(Leaf[Decay]):
         # As in Ignite, callers and formulas get a tensor if it was fed tensors.
         keeps_tensors = not request.is_keyed and (request.stat or self.spec.stat) == "mean"
         adds_count = self.publishes_nonfinite and request.is_keyed and request.stat is None
-        is_cached = request.occasion == "merged report"
+        # A subclass's compute() is only called for the meter's own stat, and may take any cache for its own.
+        is_cached = request.occasion == "merged report" and not (request.stat and self.face.overrides("compute"))
 
         def read(views: Views) -> Any:
             if is_cached:  # So that rank 0 alone may call compute() until the next update, as it may in Ignite.

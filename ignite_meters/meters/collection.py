@@ -96,7 +96,10 @@ class Meters(Meter):
                 f"{node.label}: the meter for {name!r} is already in a collection, holds this one, or nests deeper "
                 f"than the limit of {MAX_DEPTH} levels. Give each name a meter of its own."
             )
-        node.put(node.edge_to(name, node_of(meter), priority))
+        try:
+            node.put(node.edge_to(name, node_of(meter), priority))
+        finally:
+            node_of(meter).edge = node.children.get(name)
 
     def derive(self, name: str, function: Derive, priority: float = 0) -> None:
         """Add a function of the merged values, hidden ones included. It is absent while one that it needs is."""
@@ -165,7 +168,7 @@ class Meters(Meter):
             batch: For the selectors that read the batch.
         """
         if output is not None:
-            commit_all(self._node.stage_members(Step(output, batch, None, weight)))
+            commit_all(self._node.stage_members(Step(output, batch, self._node.engine, weight)))
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None, last: int | None = None) -> Any:
         """Give the values over all ranks, so every rank must call this.

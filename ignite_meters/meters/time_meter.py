@@ -1,7 +1,10 @@
 """The public base of meters that follow a run and its time."""
 
+import functools
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 from ignite.engine import Engine
 from typing_extensions import Unpack
@@ -12,9 +15,27 @@ from ignite_meters.states.values import describe
 from ignite_meters.timing.position import Position
 from ignite_meters.timing.step_timer import StepTimer
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.tree.node import Face, Node, paused
+from ignite_meters.tree.node import Face, Node, node_of, paused
 from ignite_meters.tree.options import Options, Spec
 from ignite_meters.tree.selectors import SelectorLike
+
+_TURNS = ("run_started", "epoch_started", "step_ended", "epoch_ended", "run_ended")
+
+
+def _step_timers(node: Node) -> list[StepTimer]:
+    return [listener for listener in node.listeners if isinstance(listener, StepTimer)]
+
+
+def _after_earlier_turns(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass's method may use its own attributes, or its cache, before it calls the base's."""
+
+    @functools.wraps(method)
+    def flushing(meter: "TimeMeter", *arguments: Any, **options: Any) -> Any:
+        for timer in _step_timers(node_of(meter)):
+            timer.timeline.flush()
+        return method(meter, *arguments, **options)
+
+    return flushing
 
 
 class TimeMeter(Meter):
@@ -25,8 +46,8 @@ class TimeMeter(Meter):
     pauses, excluded engines and interruptions. A position has ``epoch``, ``iteration`` and ``steps_left``, which is
     None while the run's length is unknown.
 
-    The methods are called in order and before every read, but not always at once, since a GPU tells a time only when
-    it gets there. So take everything from their arguments, and do no more in them than keep numbers.
+    The methods are called in order, and before every read and reset. On a GPU that is not at once, since it tells a
+    time only when it gets there. So take everything from their arguments, and do no more in them than keep numbers.
 
     Args:
         output_transform: Selects a value to pass to ``update`` on each step. By default there is none.
@@ -48,12 +69,24 @@ class TimeMeter(Meter):
             raise TypeError(f"{name}: clock must be a function that returns seconds, but got {describe(clock)}.")
         self._clock = clock
         super().__init__(output_transform, **options)
+        self._follow_run()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in vars(cls).keys() & {"compute", "reset"}:
+            setattr(cls, name, _after_earlier_turns(vars(cls)[name]))
+
+    def _follow_run(self) -> None:
+        """Have the methods that a user has written called."""
+        node: Any = self._node
+        if any(map(node.face.overrides, _TURNS)):
+            if not _step_timers(node):
+                node.listeners.append(StepTimer(self, self._clock, warmup=0, keeps_account=False))
+            _step_timers(node)[0].is_prompt = True
 
     def _new_node(self, spec: Spec, face: Face) -> Node:
         spec.fed_by = None if spec.selector is None else "steps"
-        node = super()._new_node(spec, face)
-        node.listeners.append(StepTimer(self, self._clock, warmup=0, keeps_account=False))
-        return node
+        return super()._new_node(spec, face)
 
     def run_started(self, position: Position, seconds: float) -> None:
         """A run begins, or the meter joins one. ``seconds`` is 0."""

@@ -16,8 +16,6 @@ BETWEEN_EPOCHS, DATA, STEP, FORWARD = "between epochs", "data", "step", "step/fo
 AFTER_STEP = "after step"  # The handlers of the step that has just ended, which delay the next one.
 BEFORE_STEP = "before step"  # The other handlers between two steps.
 
-_MOST_PENDING = 512
-
 
 class Timeline:
     """A series of marks. Each is a stamp, the section that is open from then on, and what to do with its time.
@@ -29,6 +27,7 @@ class Timeline:
 
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
         self.clock, self.device, self.defers = clock, device, device is not None
+        self.most_pending = 512  # With more marks than this, those that are ready are handled.
         self.open_section = OUTSIDE  # Where the host is.
         # As of the mark that is being handled, or else the latest one that was. A device's time starts at 0.
         self.now, self.section, self.totals = 0.0, OUTSIDE, defaultdict[str, float](float)
@@ -70,7 +69,7 @@ class Timeline:
             return
         self.open_section = section or self.open_section
         self._pending.append((self._stamp(), self.open_section, callbacks, argument))
-        if len(self._pending) > _MOST_PENDING:
+        if len(self._pending) > self.most_pending:
             self.flush(wait=False)
 
     def flush(self, wait: bool = True) -> None:

@@ -26,6 +26,7 @@ class CollectionNode(Node):
     """Members and derived values. Those members that ``default`` makes come with the data."""
 
     face: Face
+    engine: Any = None  # That of the step which is passing through a subclass's update().
 
     def __init__(self, spec: Spec, face: Face, default: Callable[[], Node] | None) -> None:
         super().__init__(spec, face)
@@ -35,6 +36,11 @@ class CollectionNode(Node):
         # Empty members for the keys that only other ranks have seen. Reads see them, and nothing else does.
         self._stand_ins: dict[str, Edge] = {}
         self._keys_read: set[str] | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for edge in (*self.children.values(), *self._stand_ins.values()):
+            edge.child.edge = edge
 
     def ordered(self) -> list[Edge | Derived]:
         return sorted(self.entries.values(), key=lambda entry: entry.priority)
@@ -55,6 +61,8 @@ class CollectionNode(Node):
         return child.edge
 
     def put(self, entry: Edge | Derived) -> None:
+        for loop in list(self.loops) if isinstance(entry, Edge) else ():
+            loop.check_edge(entry)
         self.entries[entry.name] = entry
         self._stand_ins.pop(entry.name, None)
         if isinstance(entry, Edge):
@@ -120,7 +128,15 @@ class CollectionNode(Node):
         options = {} if step.weight is None else {"weight": step.weight}
         if any(selector.reads_batch for selector in selectors_of(*walk(self))):
             options["batch"] = step.batch
-        return [partial(face.updater(), step.keyed, **options)]
+
+        def commit() -> None:
+            try:
+                self.engine = step.engine
+                face.updater()(step.keyed, **options)
+            finally:
+                self.engine = None
+
+        return [commit]
 
     def stage_members(self, step: Step) -> list[Commit]:
         newcomers = self._stage_newcomers(step)

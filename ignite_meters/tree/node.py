@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
@@ -83,10 +84,15 @@ class Node:
         self._birthplace = Birthplace(f"{spec.class_name} {spec.sync is not False}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "loops": None}
+        state = {**vars(self), "loops": None}
+        if (edge := self.edge) and edge.keeps_period:  # A member is copied with what it inherits, but no siblings.
+            inherited = {name: getattr(edge.parent, name) for name in ("origin", "nonfinite", "ndigits", "sync")}
+            state["edge"] = replace(edge, parent=SimpleNamespace(**inherited))  # type: ignore[arg-type]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, loops=WeakSet())
+        # If its collection or its loop is copied too, that may have given it the edge or the loops already.
+        vars(self).update({**state, "loops": WeakSet(), **vars(self)})
 
     @property
     def meter(self) -> Any:

@@ -103,3 +103,17 @@ def test_it_takes_the_common_options(clock):
     assert str(meter) == "33%"
     with pytest.raises(TypeError, match="StepTime: takes no values"):
         meter.update(1.0)
+
+
+def test_the_first_step_after_a_resume_and_its_warm_up_is_whole(clock):
+    (first, second), saved = (timed_engine(clock, 1, handlers=2) for _ in range(2)), []
+    before, after = (StepTime(warmup=1, clock=clock, stat="step/p50") for _ in range(2))
+    before.attach(first)
+    after.attach(second)
+    first.add_event_handler(
+        Events.ITERATION_COMPLETED(once=3), lambda: saved.extend([first.state_dict(), before.state_dict()])
+    )
+    first.run(range(5))
+    second.load_state_dict(saved[0])
+    after.load_state_dict(saved[1])
+    assert second.run(range(5)).metrics == {"step/p50": pytest.approx(3, rel=0.01)}

@@ -6,7 +6,7 @@ import pickle
 import pytest
 from ignite.engine import Engine, Events
 
-from ignite_meters import Mean, Meters, Stopwatch, Sum, Throughput, monitor
+from ignite_meters import ETA, Mean, Meters, Stopwatch, Sum, Throughput, monitor
 from tests.support.engines import echo_engine, handler_count
 
 
@@ -80,3 +80,11 @@ def test_an_engine_without_its_run_method_is_refused_and_left_alone(monkeypatch)
 def test_an_engine_that_keeps_its_handlers_in_another_form_is_refused():
     with pytest.raises(RuntimeError, match=r"^Mean.*_event_handlers"):
         Mean().attach(Pairs(echo))
+
+
+def test_a_member_added_to_a_copy_before_its_first_run_follows_that_run():
+    engine, meters = Engine(echo), Meters()
+    meters.attach(engine)
+    twin, twin_meters = copy.deepcopy((engine, meters))
+    twin_meters.add("eta", ETA())
+    assert twin.run(range(3)).metrics == {"eta": 0}

@@ -1,6 +1,7 @@
 """Meters work through their own ``update`` and ``reset``, and so through Ignite's ``reinit__is_reduced``."""
 
 import functools
+import threading
 
 import pytest
 from ignite.engine import Events
@@ -137,3 +138,25 @@ def test_no_public_meter_has_more_than_three_of_our_classes_above_it(name):
     above = [base for base in getattr(public, "__mro__", ())[1:] if base.__module__.startswith("ignite_meters")]
     assert len(above) <= 3
     assert not above or above[-1] is Meter
+
+
+def test_a_read_from_another_thread_does_not_bring_an_old_cache_back():
+    is_reading, has_updated = threading.Event(), threading.Event()
+
+    class Slow(Mean):
+        def compute(self):
+            if threading.current_thread() is reader:
+                is_reading.set()
+                has_updated.wait(10)
+            return super().compute()
+
+    meter = caching(Slow())
+    reader = threading.Thread(target=Meters({"x": meter}).local)
+    meter.update(1)
+    assert meter.compute() == 1
+    reader.start()
+    assert is_reading.wait(10)
+    meter.update(3)
+    has_updated.set()
+    reader.join()
+    assert meter.compute() == 2

@@ -2,12 +2,14 @@
 
 import enum
 import math
+import pickle
 
 import pytest
 import torch
 from ignite.engine import Events
+from ignite.metrics import Average
 
-from ignite_meters import Mean, Meters, RunningAverage, Stopwatch, Sum, Throughput, Window
+from ignite_meters import Mean, Meters, RunningAverage, Stopwatch, Stragglers, Sum, Throughput, Window
 from ignite_meters.loop import loop
 from tests.support.engines import after_iteration, echo_engine
 
@@ -147,3 +149,45 @@ def test_published_values_are_rounded_as_python_rounds(ndigits):
     engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: seen.append(engine.state.metrics["m"]))
     engine.run(values)
     assert seen == [round(value, ndigits) for value in values]
+
+
+def test_a_member_pickles_with_what_it_inherits_and_without_its_collection():
+    meters = Meters({"a": Mean(), "b": Mean(lambda output: 0)}, default=lambda: Sum(), ndigits=1)
+    meters.update({"a": 1.26})
+    assert pickle.loads(pickle.dumps(meters["a"])).compute() == 1.3
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_member_whose_key_another_attachment_has_is_refused_and_the_run_goes_on(nested):
+    engine, meters, late = echo_engine(), Meters(), Mean()
+    (Meters({"in": meters}) if nested else meters).attach(engine)
+    Sum(lambda output: 1).attach(engine, key := "in/x" if nested else "x")
+
+    @engine.on(Events.ITERATION_COMPLETED(once=1))
+    def add():
+        with pytest.raises(ValueError, match=f"'{key}' is already taken"):
+            meters.add("x", late)
+        meters.add("y", late)
+
+    metrics = engine.run([{"y": 5, "in": {"y": 5}}] * 3).metrics
+    assert metrics == {key: 3, key.replace("x", "y"): 5}
+
+
+@pytest.mark.parametrize("source", [lambda: Mean("x"), lambda: Average(lambda output: output["x"])])
+def test_a_collection_with_its_own_update_feeds_an_averages_source(source):
+    class Passing(Meters):
+        def update(self, output):
+            super().update(output)
+
+    engine = echo_engine()
+    Passing({"smooth": RunningAverage(source(), alpha=0.5)}).attach(engine)
+    assert engine.run([{"x": 2}, {"x": 4}]).metrics == {"smooth": 3}
+
+
+def test_detaching_as_the_run_completes_leaves_no_hooks():
+    engine, model = echo_engine(), torch.nn.Linear(1, 1)
+    meters = Meters({"slow": Stragglers(model)})
+    meters.attach(engine)
+    engine.add_event_handler(Events.COMPLETED, lambda: meters.detach(engine))
+    engine.run([{}])
+    assert not model._forward_hooks and not model._forward_pre_hooks

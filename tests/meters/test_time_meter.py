@@ -3,12 +3,13 @@
 import pickle
 
 import pytest
-from ignite.engine import Events
+from ignite.engine import Engine, Events
 
-from ignite_meters import Meters, TimeMeter
+from ignite_meters import ETA, MFU, Memory, Meters, StepTime, Stopwatch, Throughput, TimeMeter
 from tests.diagnosis.planted import Loader, Stream, needs_max_iters, timed_engine, validate_on
+from tests.diagnosis.test_cuda_phases import device  # noqa: F401 (a fixture)
 from tests.support.clock import FakeClock
-from tests.support.engines import record
+from tests.support.engines import after_iteration, record
 from tests.support.ranks import run_ranks
 
 
@@ -124,3 +125,51 @@ def test_its_fields_are_merged_over_the_ranks():
 def test_the_base_class_alone_is_refused():
     with pytest.raises(TypeError, match=r"^TimeMeter.*`stats`"):
         TimeMeter()
+
+
+class StepCounter(TimeLeft):
+    """It keeps a number of its own, beside the fields."""
+
+    def reset(self):
+        self.steps = 0
+        super().reset()
+
+    def step_ended(self, position, seconds):
+        self.steps += 1
+        self.update([seconds, 0])
+
+    def compute(self):
+        return self.steps
+
+
+def test_on_the_host_each_method_is_called_at_once_even_beside_meters_that_batch(clock):
+    trainer, meter, seen = timed_engine(clock), StepCounter(clock=clock), []
+    StepTime(clock=clock).attach(trainer, every=100)
+    meter.attach(trainer, every=100)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: seen.append(meter.steps))
+    trainer.run(range(4))
+    assert seen == [1, 2, 3, 4]
+
+
+def test_on_a_device_its_own_compute_and_reset_come_after_the_steps_before_them(device):  # noqa: F811
+    trainer, meter, seen = Engine(lambda engine, batch: device.launch(1)), StepCounter(), []
+    meter.attach(trainer, every=100)
+    after_iteration(trainer, 3, lambda: seen.append(meter.compute()))
+    after_iteration(trainer, 5, meter.reset)
+    assert trainer.run(range(7)).metrics == {"step_counter": 2}
+    assert seen == [3]
+
+
+@pytest.mark.parametrize(
+    ("base", "arguments"), [(Throughput, ["tokens"]), (Stopwatch, []), (MFU, [1, 2]), (Memory, []), (ETA, [])]
+)
+def test_a_subclass_of_any_time_meter_is_told_of_the_steps(base, arguments):
+    trainer, seen = timed_engine(FakeClock()), []
+
+    class Told(base):
+        def step_ended(self, position, seconds):
+            seen.append(position.iteration)
+
+    Told(*arguments).attach(trainer)
+    trainer.run(range(3))
+    assert seen == [1, 2, 3]

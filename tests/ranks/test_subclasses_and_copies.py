@@ -81,6 +81,20 @@ def a_subclass_of_the_average_on_rank_0_alone(rank):
         return (meters.local(), average.compute(), calls) if rank == 0 else None
 
 
+class CachedAverage(RunningAverage):
+    def compute(self):
+        if self._result is None:
+            self._result = 2 * super().compute()
+        return self._result
+
+
+def a_caching_average_with_a_format(rank):
+    engine, average = echo_engine(), CachedAverage(float, fmt="{mean}")
+    Meters({"average": average}).attach(engine)
+    engine.run([1 + 2 * rank])
+    return average.compute()
+
+
 def members_sync(rank):
     meters = Meters({"all": Sum("x", sync=True), "listed": Sum("x")}, sync=[0])
     unsynced = Meters({"x": Sum()}, sync=False)
@@ -104,6 +118,7 @@ CASES = [
     averages_after_a_step_that_one_rank_lacks,
     own_computes_on_uneven_ranks,
     a_subclass_of_the_average_on_rank_0_alone,
+    a_caching_average_with_a_format,
     members_sync,
     copies_on_every_rank,
 ]
@@ -135,6 +150,10 @@ def test_a_subclasss_compute_gets_any_stat_from_the_report(results):
 
 def test_a_subclass_of_the_average_keeps_its_published_value(results):
     assert results[a_subclass_of_the_average_on_rank_0_alone][0] == ({"average": 2}, 4, [])
+
+
+def test_the_stats_of_a_format_do_not_replace_a_subclasss_cache(results):
+    assert results[a_caching_average_with_a_format] == (4, 4)
 
 
 def test_sync_is_inherited_only_without_a_choice_and_only_while_a_member(results):
