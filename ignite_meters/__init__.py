@@ -9,15 +9,11 @@ from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.meters.base import Meter
 from ignite_meters.meters.collection import Meters
-from ignite_meters.meters.frequency import Frequency
-from ignite_meters.meters.mean import Mean
-from ignite_meters.meters.quantiles import Quantiles
 from ignite_meters.meters.running_average import RunningAverage
+from ignite_meters.meters.statistics import Mean, Quantiles, Sum, Window
 from ignite_meters.meters.stopwatch import Stopwatch
-from ignite_meters.meters.sum import Sum
-from ignite_meters.meters.throughput import Throughput
+from ignite_meters.meters.throughput import Frequency, Throughput
 from ignite_meters.meters.time_meter import TimeMeter
-from ignite_meters.meters.window import Window
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.selectors import from_batch
 

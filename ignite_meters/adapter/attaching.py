@@ -8,7 +8,7 @@ from ignite_meters.adapter.engine_adapter import EngineAdapter, require_unshared
 from ignite_meters.adapter.events import event_of, schedules_for
 from ignite_meters.adapter.ignite_internals import events_of, is_running, require_engine, watch_runs
 from ignite_meters.loop.loop import Loop
-from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys, scheduled
+from ignite_meters.loop.plan import WITH_PARENT, Attachment, Schedule, require_distinct_keys, scheduled
 from ignite_meters.states.values import describe
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, paused, restart, walk

@@ -12,8 +12,7 @@ from ignite_meters.adapter import ignite_internals as internals
 from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
 from ignite_meters.loop.loop import Loop, Stage
-from ignite_meters.loop.plan import Action, Plan
-from ignite_meters.loop.schedule import Attachment
+from ignite_meters.loop.plan import Action, Attachment, Plan
 from ignite_meters.timing.position import Moment, Position, Trigger
 from ignite_meters.timing.timeline import BEFORE_STEP, DATA, STEP
 from ignite_meters.tree.node import walk

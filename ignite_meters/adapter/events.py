@@ -8,7 +8,7 @@ from ignite.engine import CallableEventWithFilter, Engine, Events, EventsList
 from ignite.metrics import metric as usages
 from ignite.metrics.metric import MetricUsage
 
-from ignite_meters.loop.schedule import Every, Schedule
+from ignite_meters.loop.plan import Every, Schedule
 from ignite_meters.states.values import describe
 from ignite_meters.timing.position import Moment, Trigger
 from ignite_meters.tree.options import is_whole

@@ -51,8 +51,7 @@ class Bar(Sink):
 
     def __init__(self) -> None:
         self._line: tqdm[Any] | None = None
-        self._drawn_at = -math.inf
-        self._is_wanted = False
+        self._drawn_at, self._is_wanted = -math.inf, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bar, ()

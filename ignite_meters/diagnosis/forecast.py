@@ -92,10 +92,8 @@ class Forecast:
 
     def dump(self) -> dict[str, Any]:
         pauses = [[*key, *pause] for key, series in self.pauses.items() for pause in series.seen]
-        return {
-            **{name: dump_table(zip(getattr(self, name)), 1) for name in _DURATIONS},
-            "pauses": dump_table(pauses, 4),
-        }
+        durations = {name: dump_table(zip(getattr(self, name)), 1) for name in _DURATIONS}
+        return {**durations, "pauses": dump_table(pauses, 4)}
 
     @classmethod
     def load(cls, notes: Saved) -> "Forecast":

@@ -13,9 +13,8 @@ from ignite_meters.diagnosis.peak_rates import PEAK_TFLOPS
 from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
-from ignite_meters.tree.composite import Composite
 from ignite_meters.tree.formatting import snake_case
-from ignite_meters.tree.leaf import RateLeaf
+from ignite_meters.tree.leaf import Composite, RateLeaf
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec, TimeOptions, check_whole
 from ignite_meters.tree.selectors import Labelled, Select, Selector, SelectorLike

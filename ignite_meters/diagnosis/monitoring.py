@@ -12,19 +12,17 @@ from torch import nn
 
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.forward_hooks import ForwardHooks
 from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
 from ignite_meters.diagnosis.probes import FirstOf, Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.stragglers import Stragglers
+from ignite_meters.diagnosis.stragglers import ForwardHooks, Stragglers
+from ignite_meters.loop.plan import Every
 from ignite_meters.loop.publishing import Sink
-from ignite_meters.loop.schedule import Every
-from ignite_meters.meters.average_node import AverageLeaf
 from ignite_meters.meters.collection import Meters
-from ignite_meters.meters.running_average import RunningAverage
+from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
 from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.timing.position import Position

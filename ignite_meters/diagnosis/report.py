@@ -43,7 +43,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything as plain values that ``json.dumps`` takes. Times are in seconds."""
-        values, counted = self._values, undisturbed(self._times) if self._times else []
+        values, counted = self._values, undisturbed(self._times)
         report = {
             "bottleneck": self.bottleneck,
             "straggler": self.straggler,
@@ -75,17 +75,17 @@ class Report:
     def _slow_steps(self) -> list[dict[str, Any]]:
         """List the slowest steps that stand out, each from the rank that shows its cause best."""
         limit = _OUTLIER_FACTOR * self._values.get("_time/step/p50", math.inf)
-        times = undisturbed(self._times) if self._times else []
-        steps = [(step, each.rank) for each in times for step in each.slowest if step.seconds > limit]
+        steps = [
+            (step, each.rank) for each in undisturbed(self._times) for step in each.slowest if step.seconds > limit
+        ]
         found: dict[int, dict[str, Any]] = {}
         # The other ranks see a stall as compute, in the same iteration or, after a handler, in the next.
         for step, rank in sorted(steps, key=lambda pair: (CAUSES[int(pair[0].cause)] == "compute", -pair[0].seconds)):
             iteration, cause = int(step.iteration), CAUSES[int(step.cause)]
             before = found.get(iteration - 1, {})
             if not (cause == "compute" and before.get("cause") == "handlers" and before["rank"] != rank):
-                found.setdefault(
-                    iteration, {"iteration": iteration, "seconds": step.seconds, "cause": cause, "rank": rank}
-                )
+                facts = {"iteration": iteration, "seconds": step.seconds, "cause": cause, "rank": rank}
+                found.setdefault(iteration, facts)
         return sorted(found.values(), key=lambda step: -step["seconds"])[:3]
 
     def _notes(self) -> list[str]:
@@ -106,14 +106,12 @@ class Report:
             workers = f" on {len(self._times)} ranks" if len(self._times) > 1 else ""
             after = f", after {self._warmup} of warm-up" if self._warmup else ""
             rows.append(("Timed", f"{facts['steps']:,} steps in {duration(facts['training_seconds'])}{workers}{after}"))
-            rows.append(
-                ("Step", f"{duration(values['_time/step/p50'])} median, {duration(values['_time/step/p99'])} p99")
-            )
+            median, p99 = duration(values["_time/step/p50"]), duration(values["_time/step/p99"])
+            rows.append(("Step", f"{median} median, {p99} p99"))
         if facts["shares"]:
             rows.append(("Time", ", ".join(f"{share:.0%} {cause}" for cause, share in facts["shares"].items())))
-        if rates := [
-            f"{quantity(values[f'_{unit}'])} {unit}/s" for unit in ("samples", "tokens") if f"_{unit}" in values
-        ]:
+        units = [unit for unit in ("samples", "tokens") if f"_{unit}" in values]
+        if rates := [f"{quantity(values[f'_{unit}'])} {unit}/s" for unit in units]:
             rows.append(("Throughput", f"{' and '.join(rates)} over the whole run"))
         if "loss" in values:
             rows.append(("Loss", f"{values['loss']:.4g}, the latest running average"))
@@ -122,8 +120,7 @@ class Report:
         if seconds := facts["validation_seconds"]:
             share = seconds / (seconds + facts["training_seconds"])
             rows.append(("Validation", f"{duration(seconds)}, {share:.0%} of the run, left out of the figures above"))
-        places = [place for place in ("host", "device") if f"memory/{place}_gib" in values]
-        if places:
+        if places := [place for place in ("host", "device") if f"memory/{place}_gib" in values]:
             rows.append(("Peak memory", ", ".join(f"{values[f'memory/{p}_gib']:.2f} GiB {p}" for p in places)))
         rows += [(key, render(value)) for key, value in self._shown.items() if key not in _BUILT_IN]
         for index, step in enumerate(facts["slow_steps"]):
@@ -146,10 +143,8 @@ class Report:
         return [["rank", *headings.values()], *rows]
 
     def __str__(self) -> str:
-        blocks = ["\n".join(f"{name:<12} {text}" for name, text in self._summary())]
-        blocks.append(
-            "\n".join(f"{rank:<6}" + "".join(f"{c:>15}" for c in cells) for rank, *cells in self._rank_table())
-        )
+        ranks = (f"{rank:<6}" + "".join(f"{cell:>15}" for cell in cells) for rank, *cells in self._rank_table())
+        blocks = ["\n".join(f"{name:<12} {text}" for name, text in self._summary()), "\n".join(ranks)]
         headline = f"Bottleneck: {self.bottleneck}. " if self.bottleneck else ""
         blocks += [textwrap.fill(text, _WIDTH) for text in (headline + self.verdict, *self._notes())]
         return "\n\n".join(filter(None, blocks))

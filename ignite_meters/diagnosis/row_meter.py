@@ -8,8 +8,8 @@ from typing_extensions import Unpack
 from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.step_timer import StepTimer
-from ignite_meters.tree.composite import Composite
 from ignite_meters.tree.formatting import join
+from ignite_meters.tree.leaf import Composite
 from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Period, Spec, Stat, TimeOptions, check_whole
 

@@ -52,16 +52,13 @@ def _gain(share: float) -> str:
 def _blame_rank(rank: int, excess: float, work: Mapping[int, RankWork]) -> Verdict:
     slow, fastest = work[rank], min(work.values(), key=lambda each: each.own)
     if slow.data - fastest.data >= slow.forward - fastest.forward:
-        where, advice = "waiting for data", "Check that rank's shard, storage and loader workers."
+        where, suspects = "waiting for data", "shard, storage and loader workers"
     else:
-        where, advice = (
-            "in the forward pass",
-            "Check that rank's device for throttling or sharing, and its batch sizes.",
-        )
+        where, suspects = "in the forward pass", "device for throttling or sharing, and its batch sizes"
     share = excess / max(each.step for each in work.values())
     text = (
         f"Rank {rank} holds the others up: its own work takes {duration(excess)} more per step, mostly {where}; "
-        f"if it kept pace the run would be {_gain(share)}. {advice}"
+        f"if it kept pace the run would be {_gain(share)}. Check that rank's {suspects}."
     )
     return Verdict("straggler", text, _speedup(share), rank)
 

@@ -1,14 +1,71 @@
-"""Reads many meters at once: one copy from the device, and one all-reduce."""
+"""A repeated merge of meters: the ranks agree on a layout once, and then need one all-reduce each time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from ignite_meters.distributed.channel import Channel
-from ignite_meters.distributed.layout import Address
-from ignite_meters.distributed.transport import Operation, current_transport
+from ignite_meters.distributed.layout import Address, Layout, Outline, Outlines, unite
+from ignite_meters.distributed.transport import Operation, Transport, current_transport
 from ignite_meters.distributed.world import rank_and_size
 from ignite_meters.states.accumulator import Accumulator, View, settle
 from ignite_meters.states.state import Pool, Share
+from ignite_meters.states.values import Array
+
+
+class Channel:
+    """Remembers what the ranks agreed for one kind of message."""
+
+    def __init__(self) -> None:
+        self._transport: Transport | None = None
+        self._layout: Layout | None = None
+        self._ticket = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Channel, ()  # A copy has agreed on nothing.
+
+    def exchange(
+        self,
+        transport: Transport,
+        operation: Operation,
+        shares: Callable[[], dict[Address, Share]],
+        adopt: Callable[[tuple[str, ...]], None],
+    ) -> tuple[Layout, Array]:
+        """Add up all ranks' ``shares``. ``adopt`` may make room for a meter that only other ranks have."""
+        if transport is not self._transport:
+            transport.attend(operation)
+            self._transport, self._layout = transport, None
+        while True:
+            mine = shares()
+            layout = self._layout
+            total = transport.reduce(operation, self._ticket, layout.pack(mine, transport.rank) if layout else None)
+            if layout is not None and total is not None:
+                return layout, total
+            by_rank = transport.gather(operation, _outlines(mine))
+            if any(outlines.keys() != by_rank[0].keys() for outlines in by_rank):
+                for key in sorted({key for outlines in by_rank for key in outlines} - mine.keys()):
+                    adopt(key.path)
+                by_rank = transport.gather(operation, _outlines(shares()))
+                require_same(by_rank, operation.label)
+            self._layout = Layout(unite(by_rank, layout.outlines if layout else {}, operation.label), transport.size)
+            self._ticket = transport.ticket
+            transport.make_room(self._layout.size)
+
+
+def _outlines(shares: dict[Address, Share]) -> Outlines:
+    return {key: Outline.of(share) for key, share in shares.items()}
+
+
+def require_same(by_rank: Sequence[Collection[object]], label: str) -> None:
+    """Raise unless all ranks list the same meters."""
+    first = set(by_rank[0])
+    for rank, theirs in enumerate(map(set, by_rank)):
+        if theirs != first:
+            sides = [(0, first - theirs), (rank, theirs - first)]
+            only = [f"Only rank {side} has {' and '.join(sorted(map(str, own))[:5])}." for side, own in sides if own]
+            raise RuntimeError(
+                f"{label}: rank 0 and rank {rank} have different meters. {' '.join(only)} Use the same meters and "
+                "options on every rank, or pass sync=False to those that only some ranks have."
+            )
+
 
 Sync: TypeAlias = bool | tuple[int, ...]
 Views: TypeAlias = Sequence[View]  # One for each query, in their order.

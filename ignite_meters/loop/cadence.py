@@ -23,10 +23,8 @@ class Cadence:
 
     def __init__(self) -> None:
         self._clock: Clock = time.perf_counter
-        self._step_cost = 0.0
-        self._interval = 1
-        self._steps = 0
-        self._since = self._cost = self._latest_cost = self._report_began = 0.0
+        self._interval, self._steps = 1, 0
+        self._step_cost = self._since = self._cost = self._latest_cost = self._report_began = 0.0
 
     def configure(self, clock: Clock, step_cost: float) -> None:
         """``step_cost`` is what the meters take of each step, and leaves that much less for reports."""
@@ -46,10 +44,8 @@ class Cadence:
         self._steps += 1
         if shared:
             return self._steps >= self._interval
-        elapsed = self._clock() - self._since
-        return elapsed >= FRESH_SECONDS and (
-            elapsed >= self._period(self._cost, elapsed / self._steps) or self._steps == 1
-        )
+        elapsed, steps = self._clock() - self._since, self._steps
+        return elapsed >= FRESH_SECONDS and (steps == 1 or elapsed >= self._period(self._cost, elapsed / steps))
 
     def measurements(self) -> list[float]:
         """Give this rank's seconds per step, and those of its latest report."""

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 from weakref import WeakSet
 
-from ignite_meters.loop.plan import Announcer, Plan, Trainer
+from ignite_meters.loop.plan import WITH_PARENT, Announcer, Attachment, Plan, Schedule, Trainer, require_distinct_keys
 from ignite_meters.loop.reporter import Reporter
-from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, require_distinct_keys
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE, Timeline
 from ignite_meters.tree.formatting import join
@@ -133,9 +132,7 @@ class Loop:
         """The trainer is about to start a run, or to go on with an interrupted one."""
         self.stage = self.stage if is_resuming else "no run"
         for node in self.nodes:
-            if any(
-                other is not self and other.stage != "no run" and other.trainer.is_running() for other in node.loops
-            ):
+            if any(each is not self and each.stage != "no run" and each.trainer.is_running() for each in node.loops):
                 raise ValueError(
                     f"{node.label}: is attached to two engines, and one runs inside the other, which would mix their "
                     "values. Give each engine a meter of its own."

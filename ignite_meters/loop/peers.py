@@ -9,12 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum
 
-from ignite_meters.distributed.channel import Channel, require_same
 from ignite_meters.distributed.origin import Birthplace
-from ignite_meters.distributed.reading import Views, read_merged
+from ignite_meters.distributed.reading import Channel, Views, read_merged, require_same
 from ignite_meters.distributed.transport import Operation, current_transport
+from ignite_meters.loop.plan import Attachment
 from ignite_meters.loop.publishing import ReportGroup
-from ignite_meters.loop.schedule import Attachment
 from ignite_meters.states.state import Pool, Share, Slot
 from ignite_meters.states.values import Value
 

@@ -1,11 +1,10 @@
-"""Works out, once, what the attached trees need at each moment."""
+"""When attached nodes reset, update and publish, and what they therefore need at each moment."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from ignite_meters.loop.schedule import WITH_PARENT, Attachment, Schedule, scheduled
 from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.timeline import AFTER_STEP, Callback, Timeline
@@ -13,6 +12,59 @@ from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, restart, selectors_of, timers_of
 from ignite_meters.tree.selectors import Feed, Step
+
+Every: TypeAlias = int | Literal["auto"]
+
+_EACH_STEP = Trigger(Moment.STEP_END, "ITERATION_COMPLETED")
+_PERIODS = {"run": Trigger(Moment.RUN_START, "STARTED"), "epoch": Trigger(Moment.EPOCH_START, "EPOCH_STARTED")}
+
+
+class Schedule(NamedTuple):
+    """Three triggers. Without one for the reset, each node keeps its own period."""
+
+    reset: Trigger | None = None
+    update: Trigger = _EACH_STEP
+    publish: Trigger = _EACH_STEP
+    every: Every = 1
+
+    def reset_of(self, node: Node) -> Trigger:
+        return self.reset or _PERIODS["run" if node.face is None else node.meter.period]
+
+    def __str__(self) -> str:
+        reset = "" if self.reset is None else f"reset at {self.reset}, "
+        return f"{reset}published at {self.publish} with every={self.every!r}"
+
+
+# For parts and sources, which are fed on every step whatever their parent's usage, and reset only by the parent.
+WITH_PARENT = Schedule(reset=Trigger(None, "its parent's reset"))
+
+
+def scheduled(node: Node, schedule: Schedule) -> Iterator[tuple[Node, Schedule]]:
+    """Give a tree's nodes, each with the schedule that falls to it."""
+    yield node, schedule
+    for edge in node.children.values():
+        yield from scheduled(edge.child, schedule if edge.keeps_period else WITH_PARENT)
+
+
+class Attachment:
+    """One call of ``attach``. Without a name, the node is only kept up to date for another metric that reads it."""
+
+    def __init__(self, node: Node, name: str | None, schedule: Schedule, *, owns_usage: bool = True) -> None:
+        self.node, self.name, self.schedule = node, name, schedule
+        self.owns_usage = owns_usage  # A formula's usage gives way to that of an operand which is attached itself.
+        self.published: list[str] = []  # The keys of its latest result, if that was not one number.
+
+
+def require_distinct_keys(attachments: Iterable[Attachment]) -> None:
+    owners: dict[str, Node] = {}
+    for node, name in ((each.node, each.name) for each in attachments):
+        for key in () if name is None else node.keys(name):
+            if (owner := owners.setdefault(key, node)) is not node:
+                raise ValueError(
+                    f"{node.label}: the name {key!r} is already taken on this engine, by {owner.label}. "
+                    "Pass another name to attach()."
+                )
+
 
 Action: TypeAlias = Callable[[], object]
 

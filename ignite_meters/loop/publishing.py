@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
-from ignite_meters.loop.schedule import Attachment
+from ignite_meters.loop.plan import Attachment
 from ignite_meters.timing.position import Listener, Position
 from ignite_meters.tree.formatting import by_key
 from ignite_meters.tree.hot_loops import Read, Reads

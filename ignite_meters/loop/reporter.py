@@ -9,9 +9,8 @@ from ignite_meters.distributed.reading import Views
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
 from ignite_meters.loop.peers import Peers, Status
-from ignite_meters.loop.plan import Trainer
+from ignite_meters.loop.plan import Attachment, Trainer
 from ignite_meters.loop.publishing import Publisher, ReportGroup
-from ignite_meters.loop.schedule import Attachment
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.tree.node import timers_of, walk

@@ -12,8 +12,8 @@ from ignite.metrics.metric import Metric, reinit__is_reduced
 from ignite_meters.adapter import attaching
 from ignite_meters.adapter.events import Usage
 from ignite_meters.adapter.ignite_internals import MetricFace
-from ignite_meters.distributed.channel import Channel
-from ignite_meters.loop.schedule import Every
+from ignite_meters.distributed.reading import Channel
+from ignite_meters.loop.plan import Every
 from ignite_meters.meters.formula import with_operators
 from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator
 from ignite_meters.states.fields import KINDS, Fields, ScalarPair
@@ -135,15 +135,11 @@ class Meter(Metric):
 
     def measure(self, value: torch.Tensor, weight: torch.Tensor) -> Mapping[str, Any]:
         """Give one update's term for each field. Both arguments are float64 tensors, perhaps on an accelerator."""
-        raise NotImplementedError(
-            f"{self._node.label}: a meter with `fields` must define measure(self, value, weight)."
-        )
+        raise NotImplementedError(f"{self._node.label}: its class must define measure(self, value, weight).")
 
     def summarize(self, stat: str, fields: Mapping[str, Any]) -> Any:
         """Give a stat from the merged fields, which are floats or CPU tensors, or None where it is undefined."""
-        raise NotImplementedError(
-            f"{self._node.label}: a meter with `fields` must define summarize(self, stat, fields)."
-        )
+        raise NotImplementedError(f"{self._node.label}: its class must define summarize(self, stat, fields).")
 
     @reinit__is_reduced
     def reset(self) -> None:

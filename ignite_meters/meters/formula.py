@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ignite.engine import Engine
 from ignite.metrics import Metric, MetricsLambda
@@ -10,7 +10,7 @@ from ignite.metrics import Metric, MetricsLambda
 from ignite_meters.adapter import attaching
 from ignite_meters.adapter.events import Usage
 from ignite_meters.distributed.reading import Views
-from ignite_meters.loop.schedule import Every
+from ignite_meters.loop.plan import Every
 from ignite_meters.states.saved import Commit, commit_all
 from ignite_meters.tree import checkpoint
 from ignite_meters.tree.hot_loops import Read
@@ -103,22 +103,20 @@ class Formula(MetricsLambda):
             attaching.attach(self._node, engine, name, usage, every, owns_usage=False)
         elif every != 1:
             names = " and ".join(type(metric).__name__ for metric in self._metrics)
-            raise ValueError(
-                f"A formula of {names}: every={every!r} needs all operands to be meters. Use a usage instead."
-            )
+            raise ValueError(f"A formula of {names}: every={every!r} needs all operands to be meters. Use a usage.")
         else:
-            super().attach(engine, name, _or_epoch_wise(usage))
+            super().attach(engine, name, cast(Any, usage or "epoch_wise"))
 
     def detach(self, engine: Engine, usage: Usage = None) -> None:
         if self._node is not None:
             attaching.detach(self._node, engine, usage)
         else:
-            super().detach(engine, _or_epoch_wise(usage))
+            super().detach(engine, cast(Any, usage or "epoch_wise"))
 
     def is_attached(self, engine: Engine, usage: Usage = None) -> bool:
         if self._node is not None:
             return attaching.is_attached(self._node, engine, usage)
-        return super().is_attached(engine, _or_epoch_wise(usage))
+        return super().is_attached(engine, cast(Any, usage or "epoch_wise"))
 
     def state_dict(self) -> Any:
         """Save the operands, so that they load on any number of ranks."""
@@ -141,7 +139,3 @@ def _stage_load(node: Node, state: object) -> list[Commit]:
         raise ValueError(f"{node.label}: this is not the state of a formula with {len(node.children)} meter(s).")
     pairs = zip(node.children.values(), states, strict=True)
     return [commit for edge, each in pairs for commit in _stage_load(edge.child, each)]
-
-
-def _or_epoch_wise(usage: Any) -> Any:
-    return "epoch_wise" if usage is None else usage

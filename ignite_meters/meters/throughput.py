@@ -1,15 +1,22 @@
-"""Items per second."""
+"""Items per second, also with the arguments of Ignite's ``Frequency``."""
 
 from typing import Any
 
+import torch
+from ignite.engine import Engine
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
 
+from ignite_meters.adapter.events import Usage
+from ignite_meters.loop.plan import Every
+from ignite_meters.meters.formula import method_of_result
 from ignite_meters.meters.time_meter import TimeMeter
+from ignite_meters.states.saved import Saved
 from ignite_meters.states.values import MAX_WINDOW
 from ignite_meters.tree.batches import batch_size
+from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
 from ignite_meters.tree.leaf import RateLeaf
-from ignite_meters.tree.node import Face
+from ignite_meters.tree.node import Face, node_of
 from ignite_meters.tree.options import Spec, TimeOptions, check_whole
 from ignite_meters.tree.selectors import SelectorLike
 
@@ -66,3 +73,57 @@ class Throughput(TimeMeter):
     def update(self, count: Any = 1) -> None:
         """Count the items done since the last update."""
         self._rate_timer.record(count)
+
+
+class Frequency(Throughput):
+    """A ``Throughput`` with the arguments of ``ignite.metrics.Frequency``, whose count is the step's output.
+
+    Unlike Ignite's, the rate is a float, its time is the longest rank's, and with no data ``compute()`` raises.
+
+    Examples:
+        >>> from ignite.engine import Engine, Events
+        >>> trainer = Engine(lambda engine, batch: {"words": len(batch)})
+        >>> Frequency(lambda output: output["words"]).attach(trainer, "wps", Events.ITERATION_COMPLETED(every=2))
+        >>> trainer.run(["a b c".split()] * 4).metrics["wps"] > 0
+        True
+
+    Args:
+        output_transform: Selects the count.
+        device: Accepted for compatibility. Counts stay wherever they are.
+        skip_unrolling: Accepted for compatibility. Nothing is ever unrolled.
+        **options: Those of ``Throughput``.
+    """
+
+    def __init__(
+        self,
+        output_transform: SelectorLike | None = None,
+        device: str | torch.device = "cpu",
+        skip_unrolling: bool = False,
+        *,
+        window: int | None = None,
+        warmup: int = 0,
+        **options: Unpack[TimeOptions],
+    ) -> None:
+        super().__init__(output_transform, window=window, warmup=warmup, **options)
+        self._device = torch.device(device)
+
+    def attach(  # type: ignore[override]
+        self,
+        engine: Engine,
+        name: str | None = None,
+        event_name: Usage = None,
+        *,
+        usage: Usage = None,
+        every: Every = 1,
+    ) -> None:
+        """Attach as any meter. ``event_name`` is the event, perhaps filtered, at which to publish."""
+        if event_name is not None and usage is not None:
+            raise ValueError(f"{self._node.label}: got both event_name={event_name!r} and usage={usage!r}. Pass one.")
+        super().attach(engine, name, usage if event_name is None else event_name, every=every)
+
+    def __getattr__(self, attr: str) -> Any:
+        return method_of_result(self, attr)
+
+    def _from_ignite(self, saved: Saved) -> Snapshot:
+        saved.require(not saved.entries, "there are entries, and Ignite's Frequency saves none")
+        return take_snapshot(node_of(Throughput(window=self._window, clock=self._clock, sync=False)))

@@ -15,7 +15,6 @@ from ignite_meters.states.values import Value, convert, move_beside, shape_of, t
 Measure = Callable[[torch.Tensor, torch.Tensor], Mapping[str, Any]]
 Summarize = Callable[[str, Mapping[str, Any]], Any]
 
-
 _Tensor = torch.Tensor
 # How each kind of field takes in a term: on floats, on arrays and on tensors. NaN wins everywhere, as in NumPy.
 KINDS: dict[str, Sequence[Callable[[Any, Any], Any]]] = {

@@ -33,9 +33,6 @@ class PerRank(State):
 
     fold = absorb = add  # type: ignore[assignment]
 
-    def shape(self) -> None:
-        return None
-
     def stat(self, name: str) -> Any:
         return self.by_rank
 

@@ -68,9 +68,6 @@ class Rate(State):
     def skip(self, weight: float) -> None:
         self.add(0.0, weight)
 
-    def shape(self) -> tuple[int, ...] | None:
-        return () if self.count else None
-
     def stat(self, name: str) -> float | None:
         items, seconds = self.items, self.seconds
         if name == "rate":

@@ -40,8 +40,7 @@ class Saved:
     def take(self, key: str, *types: type) -> Any:
         self.require(key in self.entries, f"{key!r} is missing")
         entry = self.entries[key]
-        fits = isinstance(entry, types) and (bool in types or not isinstance(entry, bool))
-        if not fits:
+        if not isinstance(entry, types) or (isinstance(entry, bool) and bool not in types):
             self.require(False, f"{key!r} is {describe(entry)}")
         return entry
 

@@ -44,9 +44,6 @@ class Sketch(State):
         high = high if high > self.max or high != high else self.max
         return low, high, self.count + count, self.sum + total, self.deviations + deviations
 
-    def shape(self) -> tuple[int, ...] | None:
-        return () if self.count else None
-
     def stat(self, name: str) -> float | None:
         if not self.count:
             return None
@@ -150,14 +147,8 @@ class Laps(Sketch):
         return " in s" if self.scale == 1 else " in ms"
 
     def add(self, value: float, weight: float) -> None:
-        page, at = self.buckets.place_of(value)
-        new = (
-            self.including(value, value, 1.0, value, 0.0),
-            self.items + weight,
-            self.total + value,
-            value,
-            page[at] + 1,
-        )
+        moments, (page, at) = self.including(value, value, 1.0, value, 0.0), self.buckets.place_of(value)
+        new = moments, self.items + weight, self.total + value, value, page[at] + 1
         (self.min, self.max, self.count, self.sum, self.deviations), self.items, self.total, self.latest, page[at] = new
 
     def stat(self, name: str) -> float | None:

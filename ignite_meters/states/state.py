@@ -104,9 +104,9 @@ class State(ABC):
     def skip(self, weight: float) -> None:  # noqa: B027 (most states have nothing to do)
         """Note an update whose value was left out."""
 
-    @abstractmethod
     def shape(self) -> tuple[int, ...] | None:
         """Give the shape of the values held so far."""
+        return () if self.count else None
 
     @abstractmethod
     def stat(self, name: str) -> Value | None: ...

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.timeline import AFTER_STEP, BETWEEN_EPOCHS, OUTSIDE, STEP, Clock, Timeline
+from ignite_meters.timing.timeline import AFTER_STEP, BETWEEN_EPOCHS, OUTSIDE, STEP, Clock
 from ignite_meters.timing.timer import Timer
 
 
@@ -23,7 +23,6 @@ class StepTimer(Timer):
     """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before."""
 
     reads_sections = True
-    is_prompt = False  # Whether the meter is called as soon as the time is known, and not in batches.
 
     def __init__(self, meter: Any, clock: Clock, warmup: int, keeps_account: bool) -> None:
         super().__init__(clock, "auto", warmup)
@@ -35,11 +34,6 @@ class StepTimer(Timer):
     def reset(self) -> None:
         with self.timeline.lock:
             self._booked, self.account = self._present_totals(), Account()
-
-    def move_to(self, timeline: Timeline) -> None:
-        if self.is_prompt:
-            timeline.most_pending = 0
-        super().move_to(timeline)
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at

@@ -18,6 +18,7 @@ class Timer(Listener):
     """
 
     reads_sections = False
+    is_prompt = False  # Whether it is called back as soon as a time is known, and not in batches.
 
     def __init__(self, clock: Clock, device: torch.device | Literal["auto"] | None, warmup: int = 0) -> None:
         self.timeline, self._device = Timeline(clock, None if isinstance(device, str) else device), device
@@ -37,6 +38,7 @@ class Timer(Listener):
         if timeline is not self.timeline:
             active, self.timeline = self.present(), timeline
             timeline.defers |= self.reads_sections
+            timeline.most_pending = 0 if self.is_prompt else timeline.most_pending
             timeline.mark([self._continue_from], active)
 
     def set_paused(self, is_paused: bool, cause: int) -> None:

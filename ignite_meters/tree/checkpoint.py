@@ -13,8 +13,7 @@ from ignite_meters.states.saved import Commit, DamagedStateError, Saved, commit_
 from ignite_meters.states.totals import Totals
 from ignite_meters.states.values import describe
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.composite import Composite
-from ignite_meters.tree.leaf import Leaf
+from ignite_meters.tree.leaf import Composite, Leaf
 from ignite_meters.tree.node import Node, Progress, flush_timelines, restart, walk
 
 VERSION = 1
@@ -80,9 +79,7 @@ class _Snapshots(NamedTuple):
 def stage_load(node: Node, state: object) -> Commit:
     """Check all of a state, and give what would take it in."""
     if not isinstance(state, Mapping):
-        raise TypeError(
-            f"{node.label}: load_state_dict needs the dict that state_dict() gave, but got {describe(state)}."
-        )
+        raise TypeError(f"{node.label}: load_state_dict needs the dict from state_dict(), but got {describe(state)}.")
     try:
         return _stage(node, _unpack_state(node.face.translate(state) if node.face else state, node.label))
     except DamagedStateError as error:

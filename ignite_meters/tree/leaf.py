@@ -1,15 +1,21 @@
-"""Nodes with numbers of their own."""
+"""Nodes with numbers of their own, and composites, whose parts are such nodes."""
 
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any, Generic
 
-from ignite_meters.states.accumulator import Accumulator
+from ignite_meters.distributed.reading import Views
+from ignite_meters.distributed.world import rank_and_size
+from ignite_meters.states.accumulator import Accumulator, View
+from ignite_meters.states.per_rank import ByRank, PerRank
 from ignite_meters.states.rate import Rate
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.states.state import S
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.timeline import Clock
+from ignite_meters.tree.formatting import rounded
 from ignite_meters.tree.hot_loops import Read, StatRead
-from ignite_meters.tree.node import Face, Node
+from ignite_meters.tree.node import Edge, Face, Node, timers_of
 from ignite_meters.tree.options import Spec, names_in
 from ignite_meters.tree.reading import Request
 
@@ -51,3 +57,53 @@ class RateLeaf(Leaf[Rate]):
     def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
         seconds, pauses = notes.amount("carried_seconds"), int(notes.count("carried_pauses"))
         return lambda: self.timer.carry(seconds, pauses if same_ranks else 0)
+
+
+Row = Callable[[], list[float] | None]
+Summary = Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
+
+
+class Composite(Node):
+    """Its parts are merged and saved like any other nodes. The last, named ``rows``, gets ``row()`` for each read."""
+
+    def __init__(
+        self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], rows: str, row: Row, summarize: Summary
+    ) -> None:
+        super().__init__(spec, face)
+        self._rows_name, self._row, self._summarize = rows, row, summarize
+        # "Board" is the name of the rows in format version 1.
+        self._parts = {**parts, rows: Leaf(Spec.of_part("Board", "rows"), None, PerRank())}
+        for name, part in self._parts.items():
+            part.edge = self.children[name] = Edge(self, name, part, keeps_period=False)
+
+    def check(self, value: object, weight: object = 1.0) -> object:
+        return next(iter(self._parts.values())).check(value)  # If it takes values, they go to its first part.
+
+    def flush(self) -> None:
+        timers = timers_of(self)
+        with timers[0].timeline.lock if timers else nullcontext():  # So that no step arrives in the middle of the row.
+            row = self._row()
+            self._parts[self._rows_name].accumulator.hold(PerRank(None if row is None else {rank_and_size()[0]: row}))
+
+    def reader(self, request: Request) -> Read:
+        stat, ndigits = request.stat or self.spec.stat, self.ndigits
+        indices = {
+            name: request.below(f"{self.spec.kind} {name}").ask(part, names_in(part.spec.stat))
+            for name, part in self._parts.items()
+        }
+
+        def read(views: Views) -> Any:
+            parts = {name: views[index] for name, index in indices.items()}
+            rows: Any = parts[self._rows_name].stat("rows")
+            if not rows:
+                return None
+            stats = {**self._summarize(rows, parts), "nonfinite": sum(view.nonfinite for view in parts.values())}
+            values = {name: rounded(stats[name], ndigits) for name in names_in(stat) if stats.get(name) is not None}
+            return values.get(stat) if isinstance(stat, str) else values or None
+
+        return read
+
+    def reset(self) -> None:
+        super().reset()
+        for part in self._parts.values():
+            part.reset()

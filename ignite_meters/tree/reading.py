@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ignite_meters.distributed.channel import Channel
 from ignite_meters.distributed.layout import Address
-from ignite_meters.distributed.reading import Query, Sync, Views, read_merged, require_known_ranks
+from ignite_meters.distributed.reading import Channel, Query, Sync, Views, read_merged, require_known_ranks
 from ignite_meters.distributed.transport import Operation
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator, View, settle
@@ -153,11 +152,7 @@ def compute(node: Node, request: Request, channel: Callable[[], Channel]) -> Any
     else:
         views = reader.local_views()
     result, stat = reader.reads[0](views), request.stat or node.spec.stat
-    if (
-        result is not None
-        or not ZERO_WITHOUT_DATA.issuperset(names_in(stat))
-        or any(view.state.count for view in views)
-    ):
+    if result is not None or set(names_in(stat)) - ZERO_WITHOUT_DATA or any(view.state.count for view in views):
         return result
     zero = rounded(0.0, node.ndigits)
     return zero if isinstance(stat, str) else dict.fromkeys(stat, zero)
