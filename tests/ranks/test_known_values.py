@@ -11,6 +11,8 @@ from tests.ranks.jobs import echo_engine
 from tests.support.clock import FakeClock
 from tests.support.ranks import run_failing_ranks, run_ranks
 
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+
 
 def compute(rank, meter_class, options, updates):
     meter = meter_class(**options)

@@ -9,7 +9,7 @@ from tests.support.catalogue import CATALOGUE, random_steps
 from tests.support.clock import FakeClock
 from tests.support.ranks import run_ranks
 
-pytestmark = pytest.mark.parametrize("name", CATALOGUE)
+pytestmark = [pytest.mark.parametrize("name", CATALOGUE), pytest.mark.usefixtures("shared_ranks")]
 
 UNEVEN = [random_steps(seed, length) for seed, length in enumerate((23, 2, 9))]
 

@@ -10,6 +10,8 @@ from tests.support.catalogue import CATALOGUE, Step
 from tests.support.clock import FakeClock
 from tests.support.ranks import run_ranks
 
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+
 # Each example starts real processes, which is too slow for shrinking.
 few_examples = settings(max_examples=6, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 

@@ -7,6 +7,8 @@ from ignite_meters import Quantiles, Window
 from tests.ranks.jobs import watch_collectives
 from tests.support.ranks import run_ranks
 
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+
 # With 4,001 values each of these percentiles is one of the values, so the bound needs no allowance for interpolation.
 SIZE = 4001
 PERCENTS = (1, 10, 25, 50, 75, 90, 99)

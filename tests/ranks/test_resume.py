@@ -13,6 +13,8 @@ from tests.support.catalogue import CATALOGUE, random_steps
 from tests.support.clock import FakeClock
 from tests.support.ranks import run_ranks
 
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+
 BEFORE = [random_steps(seed, length) for seed, length in enumerate((9, 0, 3))]
 AFTER = [random_steps(10 + seed, length) for seed, length in enumerate((2, 4, 1))]
 AN_HOUR_LATER = 4600.0

@@ -10,6 +10,8 @@ from ignite_meters import Mean, Meters, RunningAverage, Sum
 from tests.ranks.jobs import echo_engine, record_metrics
 from tests.support.ranks import run_ranks
 
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+
 
 def live_mean(rank, shards, options):
     engine = echo_engine()

@@ -4,9 +4,11 @@ The function is called as ``fn(rank, *args)``. It must live at the top level of 
 must pickle. pytest does not rewrite assertions in the workers, so return values and assert on them in the test.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import gc
+import itertools
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -27,6 +29,7 @@ LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # Workers fork from a server that has paid for the imports once. Optimizers and DDP import torch._dynamo on first use.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["hypothesis.strategies", "pytest", "torch._dynamo", "ignite", "ignite_meters"])
+_shared = [{}]  # For each level of `sharing_launches`, its idle launches by their settings.
 
 
 @dataclasses.dataclass
@@ -47,41 +50,64 @@ class Outcome:
 def run_ranks(fn, world_size, *args, timeout=60, group_timeout=300, sync_ignite=True):
     """Return what ``fn(rank, *args)`` returned on each rank. A rank that raises, dies or hangs fails the test.
 
-    ``timeout`` bounds the whole launch, and ``group_timeout`` is the process group's own, both in seconds.
+    ``timeout`` bounds the whole call, and ``group_timeout`` is the process group's own, both in seconds.
     ``sync_ignite=False`` leaves Ignite to discover the group by itself, as after a bare ``init_process_group``.
     """
-    outcomes = _launch(fn, world_size, args, timeout, group_timeout, sync_ignite, failures_expected=False)
+    settings = (world_size, group_timeout, sync_ignite)
+    with contextlib.ExitStack() as closing:
+        launch = closing.enter_context(_shared[-1].pop(settings, None) or _Launch(*settings))
+        outcomes = launch.run(fn, args, timeout, failures_expected=False)
+        if len(_shared) > 1:  # Ranks that have failed are never used again.
+            _shared[-1][settings] = launch
+            closing.pop_all()
     return [outcome.value for outcome in outcomes]
 
 
 def run_failing_ranks(fn, world_size, *args, timeout=60, group_timeout=300, sync_ignite=True):
     """Like `run_ranks`, for ranks that are meant to raise or die: return each one's `Outcome`. A hang still fails."""
-    return _launch(fn, world_size, args, timeout, group_timeout, sync_ignite, failures_expected=True)
+    with _Launch(world_size, group_timeout, sync_ignite) as launch:
+        return launch.run(fn, args, timeout, failures_expected=True)
 
 
-def _launch(fn, world_size, args, timeout, group_timeout, sync_ignite, failures_expected):
-    store = _serve_store()
-    job = pickle.dumps((fn, args))  # multiprocessing's own pickler would share the tensors' memory between ranks
-    group = (world_size, store.port, group_timeout, sync_ignite)
-    workers, pipes = [], []
+@contextlib.contextmanager
+def sharing_launches():
+    """Let `run_ranks` use the same processes again, for functions that leave them and their group as they were."""
+    _shared.append({})
     try:
-        for rank in range(world_size):
+        yield
+    finally:
+        for launch in _shared.pop().values():
+            launch.__exit__(None)
+
+
+class _Launch:
+    """The processes of one group, which run one function after another."""
+
+    def __init__(self, world_size, group_timeout, sync_ignite):
+        self._store, self._workers, self._pipes = _serve_store(), [], []
+        self._group = (world_size, self._store.port, group_timeout, sync_ignite)
+
+    def run(self, fn, args, timeout, failures_expected):
+        job = pickle.dumps((fn, args))  # multiprocessing's own pickler would share the tensors' memory between ranks
+        for rank in range(len(self._workers), self._group[0]):
             ours, theirs = _CONTEXT.Pipe()
-            worker = _CONTEXT.Process(target=_work, args=(theirs, job, rank, group), daemon=True)
+            worker = _CONTEXT.Process(target=_work, args=(theirs, rank, self._group), daemon=True)
             worker.start()
             theirs.close()
-            workers.append(worker)
-            pipes.append(ours)
-        return _collect(workers, pipes, timeout, failures_expected)
-    except BaseException:
-        for worker in workers:
-            worker.kill()
-        raise
-    finally:
-        for pipe in pipes:
+            self._workers.append(worker)
+            self._pipes.append(ours)
+        for pipe in self._pipes:
+            pipe.send_bytes(job)
+        return _collect(self._workers, self._pipes, timeout, failures_expected)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, error_type, *_):
+        for pipe in self._pipes:
             pipe.close()
-        for worker in workers:
-            worker.join(5)
+        for worker in self._workers:
+            worker.join(0 if error_type else 5)
             worker.kill()
 
 
@@ -117,17 +143,20 @@ def _receive(pipe, worker):
         return Outcome(exit_code=worker.exitcode)
 
 
-def _work(pipe, job, rank, group):
+def _work(pipe, rank, group):
     gc.freeze()  # A full collection would copy every page that the fork shares with the server.
-    try:
-        fn, args = pickle.loads(job)
-        _join_group(rank, *group)
-        answer = pickle.dumps(Outcome(value=fn(rank, *args)))
-    except BaseException as error:  # pytest.raises and pytest.fail do not raise an Exception
-        answer = pickle.dumps(Outcome(error=type(error), message=str(error), traceback=traceback.format_exc()))
-    pipe.send_bytes(answer)
-    # Stay until every rank is done. Leaving would close our sockets, and so release a rank that wrongly waits for us.
-    pipe.poll(None)
+    # Stay until the pipe closes. Leaving would close our sockets, and so release a rank that wrongly waits for us.
+    with contextlib.suppress(EOFError):
+        for number in itertools.count():
+            job = pipe.recv_bytes()
+            try:
+                fn, args = pickle.loads(job)
+                if number == 0:
+                    _join_group(rank, *group)
+                answer = pickle.dumps(Outcome(value=fn(rank, *args)))
+            except BaseException as error:  # pytest.raises and pytest.fail do not raise an Exception
+                answer = pickle.dumps(Outcome(error=type(error), message=str(error), traceback=traceback.format_exc()))
+            pipe.send_bytes(answer)
 
 
 def _join_group(rank, world_size, port, group_timeout, sync_ignite):
