@@ -11,7 +11,7 @@ ARGS ?=
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint $(PINS)
 
-.PHONY: help demo test lint suite integrations docs bench notebooks versions clean
+.PHONY: help demo test lint suite integrations gpu docs bench notebooks versions clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -33,6 +33,9 @@ suite: $(VENV)/installed-test ## Run the tests alone
 
 integrations: $(addprefix $(VENV)/installed-,test integrations bench) ## Test whole programs, other libraries and installs
 	$(BIN)/python -m pytest -m integration tests/integrations tests/project $(ARGS)
+
+gpu: $(addprefix $(VENV)/installed-,test bench) ## Run the tests and the benchmark that need a GPU
+	@PYTHON=$(BIN)/python .ci/gpu
 
 docs: $(VENV)/installed-docs ## Build the manual into site/
 	$(BIN)/mkdocs build --strict $(ARGS)

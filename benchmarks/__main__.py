@@ -3,13 +3,14 @@
 import argparse
 import os
 import platform
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
 from benchmarks import cuda, messages, overhead, scaling, training
 from benchmarks.measure import Effort
+from benchmarks.workload import PEERS
 
 SECTIONS = {
     "overhead": overhead.in_one_process,
@@ -28,7 +29,7 @@ def describe_machine():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "pytorch-ignite", "torcheval", "torchmetrics"))
+    packages = ", ".join(f"{name} {import_module(name.lower()).__version__}" for name in ("torch", *PEERS))
     return (
         f"{models[0] if models else platform.machine()}, {os.cpu_count()} cores, one thread per process. "
         f"Python {platform.python_version()}, {packages}."

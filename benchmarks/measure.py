@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import pickle
 import statistics
 import tempfile
@@ -39,6 +40,15 @@ def interleave(trials, repeats):
 
 def medians(trials, repeats):
     return {name: statistics.median(samples) for name, samples in interleave(trials, repeats).items()}
+
+
+def paired_slowdown(seconds, bare_seconds):
+    """Give the mean slowdown of trials over the bare ones beside them, and the half-width of its 95% interval."""
+    slowdowns = [each / bare - 1 for each, bare in zip(seconds, bare_seconds, strict=True)]
+    if (freedom := len(slowdowns) - 1) < 1:
+        return slowdowns[0], math.inf
+    student = 1.96 + 2.4 / freedom + 4.4 / freedom**2 + 4 / freedom**6  # Its 97.5% point, within 2%.
+    return statistics.fmean(slowdowns), student * statistics.stdev(slowdowns) / math.sqrt(len(slowdowns))
 
 
 def time_steps(engine, batches, count, read=time.perf_counter):

@@ -68,7 +68,7 @@ def _simulate(queries, world_size):
         layout.pack(shares(), 0)
         unpack = layout.unpacker(total)
         for query in queries:
-            view = query.accumulator.merged(unpack(query.address, world_size))
+            view = query.accumulator.merged(next(unpack(query.address, None)))
             for stat in query.stats:
                 view.stat(stat)
 

@@ -6,14 +6,12 @@ torchmetrics have no exponential average, so they get off with a plain mean in i
 
 import time
 from functools import partial
+from importlib.util import find_spec
 
 import ignite.distributed as idist
 import ignite.metrics
 import torch
-import torcheval.metrics
-import torchmetrics
 from ignite.engine import Events
-from torcheval.metrics.toolkit import sync_and_compute_collection
 
 from ignite_meters import Mean, Meter, Meters, RunningAverage, Throughput, Window
 
@@ -84,6 +82,9 @@ def attach_ignite_mean(engine, key, name, device="cpu"):
 
 
 def attach_torcheval(engine, device="cpu"):
+    import torcheval.metrics
+    from torcheval.metrics.toolkit import sync_and_compute_collection
+
     rates = {key: torcheval.metrics.Throughput(device=device) for key in COUNTS}
     means = {key: torcheval.metrics.Mean(device=device) for key in SMOOTHED + AVERAGED}
     metrics, distributed, before = {**rates, **means}, idist.get_world_size() > 1, time.perf_counter()
@@ -105,6 +106,8 @@ def attach_torcheval(engine, device="cpu"):
 
 
 def attach_torchmetrics(engine, device="cpu"):
+    import torchmetrics
+
     metrics = {key: torchmetrics.SumMetric().to(device) for key in COUNTS}
     metrics.update({key: torchmetrics.MeanMetric().to(device) for key in SMOOTHED + AVERAGED})
     start = time.perf_counter()
@@ -117,4 +120,6 @@ def attach_torchmetrics(engine, device="cpu"):
             engine.state.metrics[key] = float(metric.compute()) / (elapsed if key in COUNTS else 1)
 
 
-PEERS = {"Ignite": attach_ignite, "torcheval": attach_torcheval, "torchmetrics": attach_torchmetrics}
+# A machine with a GPU may have no network, and so only some of them.
+_LIBRARIES = {"Ignite": attach_ignite, "torcheval": attach_torcheval, "torchmetrics": attach_torchmetrics}
+PEERS = {name: attach for name, attach in _LIBRARIES.items() if find_spec(name.lower())}

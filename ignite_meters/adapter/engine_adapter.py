@@ -13,6 +13,7 @@ from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
+from ignite_meters.timing.device import is_cuda_in_use
 from ignite_meters.timing.position import Moment, Position, Trigger
 from ignite_meters.timing.timeline import BEFORE_STEP, DATA, STEP
 from ignite_meters.tree.node import walk
@@ -94,8 +95,10 @@ class EngineAdapter:
         actions: defaultdict[Place, list[Action]] = defaultdict(list)
         actions[Place(Events.STARTED, Order.FIRST)].append(self._start_run)
         actions[Place(Events.EPOCH_STARTED, Order.FIRST)].append(self._start_epoch)
-        if plan.step_ended.is_heard:
-            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(plan.step_ended.announce)
+        if plan.has_listeners:
+            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(loop.end_step)
+        if plan.is_paced and is_cuda_in_use():
+            actions[Place(Events.ITERATION_STARTED, Order.LAST)].append(loop.reporter.cadence.begin_step)
         actions[Place(Events.ITERATION_COMPLETED, Order.BEFORE_READERS)].append(self._after_step)
         for order, by_moment in ((Order.FIRST, plan.before_handlers), (Order.BEFORE_READERS, plan.before_readers)):
             for moment, planned in by_moment.items():

@@ -15,7 +15,7 @@ from ignite.metrics import Metric
 
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.values import describe
-from ignite_meters.tree.checkpoint import Snapshot, pack_state
+from ignite_meters.tree.stored import Snapshot, pack_state
 
 IGNITE_STATES_KEY = "__metric_state_per_rank"
 

@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 from ignite_meters.diagnosis.row_meter import RowMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
+from ignite_meters.timing.device import is_cuda_in_use
 from ignite_meters.tree.options import Options
 
 _GIB = 2**30
@@ -24,14 +25,18 @@ def _host_peak() -> float:
 
 
 def _device_peak() -> float:
-    return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0.0  # type: ignore[no-untyped-call]
+    if not is_cuda_in_use():
+        return 0.0
+    count = torch.cuda.device_count()
+    return max(map(torch.cuda.max_memory_allocated, range(count))) if count > 1 else torch.cuda.max_memory_allocated()
 
 
 class Memory(RowMeter):
     """The highest rank's peak memory in GiB, published as ``memory/host_gib`` and ``memory/device_gib``.
 
     The host's is the process's peak resident size, without loader workers, and is absent on Windows. The device's is
-    PyTorch's peak of allocated CUDA memory, whose counter is never reset here, and is absent without CUDA.
+    PyTorch's peak of allocated CUDA memory on the process's fullest device, whose counter is never reset here, and is
+    absent without CUDA.
 
     Examples:
         >>> Memory().compute()["host_gib"] > 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from ignite_meters.diagnosis.peak_rates import PEAK_TFLOPS
 from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
+from ignite_meters.timing.device import device_in_use
 from ignite_meters.tree.formatting import snake_case
 from ignite_meters.tree.leaf import Composite, RateLeaf
 from ignite_meters.tree.node import Face
@@ -44,12 +46,12 @@ def count_flops(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> in
     return int(counter.get_total_flops())
 
 
-def _peak_of_this_device(precision: Precision | None) -> float:
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
-    rates = PEAK_TFLOPS.get(device, {})
+def _peak_of(device: torch.device | None, precision: Precision | None) -> float:
+    name = torch.cuda.get_device_name(device) if torch.cuda.is_available() else "CPU"
+    rates = PEAK_TFLOPS.get(name, {})
     if (precision or "fp16") not in rates:
         raise UnknownPeakError(
-            f"MFU: the peak {precision or 'half-precision'} rate of {device!r} is not known. "
+            f"MFU: the peak {precision or 'half-precision'} rate of {name!r} is not known. "
             "Pass peak_flops, the device's dense FLOP/s, as in peak_flops=312e12."
         )
     return rates[precision or "fp16"] * 1e12
@@ -103,7 +105,10 @@ class MFU(TimeMeter):
         warmup: int = 0,
         **options: Unpack[TimeOptions],
     ) -> None:
-        self._peak = _peak_of_this_device(precision) if peak_flops is None else _positive("peak_flops", peak_flops)
+        self._precision, self._looks_up_peak, self._peak_device = precision, peak_flops is None, device_in_use()
+        self._peak = (
+            _peak_of(self._peak_device, precision) if peak_flops is None else _positive("peak_flops", peak_flops)
+        )
         self._flops: float | None = None
         if isinstance(flops_per_step, str | Selector) or callable(flops_per_step):
             selector: SelectorLike = flops_per_step
@@ -118,11 +123,16 @@ class MFU(TimeMeter):
         return Composite(spec, face, {"flops": self._rate}, "peaks", self._row, self._summarize)
 
     def _row(self) -> list[float]:
+        device = self._rate.timer.timeline.device
+        if self._looks_up_peak and device not in (None, self._peak_device):  # The run has chosen its device since.
+            self._peak_device, self._peak = device, math.nan
+            with suppress(UnknownPeakError):
+                self._peak = _peak_of(device, self._precision)
         return [self._peak]
 
     def _summarize(self, peaks: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        rate = parts["flops"].stat("rate")
-        return {} if rate is None else {"utilisation": rate / sum(peak for (peak,) in peaks.values())}
+        rate, peak = parts["flops"].stat("rate"), sum(peak for (peak,) in peaks.values())
+        return {} if rate is None or math.isnan(peak) else {"utilisation": rate / peak}
 
     def _default_name(self) -> str:
         return snake_case(type(self).__name__)  # A key of FLOPs is no name for their share.

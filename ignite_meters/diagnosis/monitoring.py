@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,6 +20,7 @@ from ignite_meters.diagnosis.probes import FirstOf, Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import ForwardHooks, Stragglers
+from ignite_meters.distributed.groups import Replicas
 from ignite_meters.loop.plan import Every
 from ignite_meters.loop.publishing import Sink
 from ignite_meters.meters.collection import Meters
@@ -31,7 +33,7 @@ from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.node import Face, node_of, timers_of
-from ignite_meters.tree.options import Spec
+from ignite_meters.tree.options import Spec, SyncLike, check_sync
 from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
@@ -73,9 +75,9 @@ class Monitor(Meters):
 
     _node: _MonitorNode
 
-    def __init__(self, step_timer: Timer, progress_bar: bool) -> None:
+    def __init__(self, step_timer: Timer, progress_bar: bool, sync: bool) -> None:
         self._warmup_steps, self._step_timer = step_timer.warmup_left, step_timer
-        super().__init__()
+        super().__init__(sync=sync)
         self._node.listeners += [Bar()] if progress_bar else []
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
@@ -108,6 +110,7 @@ def monitor(
     peak_flops: float | None = None,
     warmup: int = 2,
     every: Every = "auto",
+    sync: SyncLike = True,
     progress_bar: bool = True,
     clock: Clock = time.perf_counter,
 ) -> Monitor:
@@ -134,6 +137,8 @@ def monitor(
         peak_flops: One rank's peak FLOP/s, if the device is not a known one.
         warmup: How many first steps in this process to leave out of all timings.
         every: How often to publish, as in ``attach``.
+        sync: Whose samples and tokens are added up: a list of ranks, a process group or a mesh, such as
+            ``mesh["dp"]``. Times, the loss and stragglers still cover all ranks. ``False`` watches this process alone.
         progress_bar: Whether rank 0 draws a bar.
         clock: A function that returns seconds.
     """
@@ -141,15 +146,19 @@ def monitor(
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
     step_time = StepTime(warmup=warmup, clock=clock)
-    run = Monitor(timers_of(node_of(step_time))[0], progress_bar)
+    counted = check_sync("monitor", sync)
+    run = Monitor(timers_of(node_of(step_time))[0], progress_bar, sync=counted is not False)
+    rate = partial(Throughput, warmup=warmup, nonfinite="skip", clock=clock)
+    if not isinstance(counted, bool):
+        rate = partial(rate, sync=Replicas(counted))
     if loss is not None:
         weight = FirstOf(list(reversed(counts.values())))
         average = RunningAverage(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip")
         cast(AverageLeaf, node_of(average)).publishes_nonfinite = True
         run.add("loss", average)
     for unit, probe in counts.items():
-        run.add(f"{unit}/s", Throughput(probe, window=_LIVE_WINDOW, warmup=warmup, nonfinite="skip", clock=clock))
-        run.add(f"_{unit}", Throughput(probe, warmup=warmup, nonfinite="skip", clock=clock))
+        run.add(f"{unit}/s", rate(probe, window=_LIVE_WINDOW))
+        run.add(f"_{unit}", rate(probe))
         run[f"_{unit}"].period = "run"
     run.add("_time", step_time)
     for stat in StepTime.stats:

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ignite_meters.tree.selectors import Key, Selector, Step, as_selector, entries_of
+from ignite_meters.states.values import whole
+from ignite_meters.tree.selectors import Key, Labelled, Selector, Step, as_selector, entries_of
 
 _PATIENCE = 20
 _NUMBERS = (float, torch.Tensor, np.ndarray, Real)
 
 
 class Probe(Selector):
-    """Selects one number, once per step for all the meters that share it. What it cannot get, it warns of once."""
+    """Selects one number, once per step for all the meters that share it. What it cannot get, it warns of once.
+
+    With other ranks it waits with that until a report has shown that none of them gets it either.
+    """
 
     def __init__(self, what: str, selector: object, *, is_count: bool) -> None:
         self.label = f"monitor leaves out {what}"
@@ -26,17 +30,23 @@ class Probe(Selector):
         self._takes_bare_output = not is_count and isinstance(self._selector, Key)
         self._select = self._selector.bind(self)
         self._misses, self._complaint, self._is_settled = 0, "", False
+        self._error = ""
+        self._owner: Labelled = None
 
     def __repr__(self) -> str:
         return repr(self._selector)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_select": None}
+        return {**vars(self), "_select": None, "_owner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _select=state["_selector"].bind(self))
 
-    def bind(self, owner: object) -> Callable[[Step], Any]:
+    def is_alone(self) -> bool:
+        return True  # So that its selector raises whatever goes wrong.
+
+    def bind(self, owner: Labelled) -> Callable[[Step], Any]:
+        self._owner = owner
         return self.look
 
     def look(self, step: Step) -> Any:
@@ -54,8 +64,9 @@ class Probe(Selector):
             if not ((type(found) is float or type(found) is int) and 0 <= found < 1e300) and found is not None:
                 found = self._number(found)
         except Exception as error:  # Whatever the user's selector or output does, the training goes on.
-            found = None
-            self._warn(str(error).removeprefix(f"{self.label}: "))
+            found, self._error = None, str(error).removeprefix(f"{self.label}: ")
+            if self._misses < 0 or self._owner is None or self._owner.is_alone():
+                self._warn()
         if found is not None:
             self._misses = -1
         elif self._misses >= 0 and not self._is_settled:
@@ -66,10 +77,12 @@ class Probe(Selector):
     def _note_miss(self, step: Step) -> None:
         self._misses += 1
         self._complaint = f"{self!r} gave nothing. The output's keys: {list(entries_of(step.keyed) or ())[:30]}."
-        if self._misses >= _PATIENCE:
-            self._warn(self._complaint)
+        if self._misses == _PATIENCE and not (self._owner and self._owner.is_fed_elsewhere()):
+            self._warn()
 
     def _number(self, found: Any) -> Any:
+        if (found := whole(found)) is None:
+            return None
         if isinstance(found, torch.Tensor) and found.numel() == 1 and not found.is_cpu and not found.is_complex():
             return found.detach().reshape(()).clone()
         if isinstance(found, torch.Tensor | np.ndarray) and math.prod(found.shape) == 1:
@@ -81,14 +94,14 @@ class Probe(Selector):
             raise ValueError(f"{self!r} gave {found}. Select a count of 0 or more.")
         return float(found)
 
-    def end_epoch(self, owner: object) -> None:
-        if self._misses > 0:
-            self._warn(self._complaint)
+    def end_epoch(self, owner: Labelled) -> None:
+        if self._misses > 0 and not owner.is_fed_elsewhere():
+            self._warn()
 
-    def _warn(self, reason: str) -> None:
+    def _warn(self) -> None:
         if not self._is_settled:
             self._is_settled = True
-            warnings.warn(f"{self.label}: {reason}", stacklevel=2)
+            warnings.warn(f"{self.label}: {self._error or self._complaint}", stacklevel=2)
 
 
 class FirstOf(Selector):

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ignite_meters.distributed.groups import Group, groups_named
 from ignite_meters.states.state import Pool, Share, Slot
 from ignite_meters.states.values import Array, shape_of
 
@@ -29,18 +30,23 @@ class Outline(NamedTuple):
 
     shapes: dict[str, tuple[int, ...]]
     slot: int
+    groups: Sequence[Group | None]  # Each has totals of its own. None stands for all ranks.
 
     @classmethod
     def of(cls, share: Share) -> "Outline":
-        return cls({name: shape_of(total) for name, total in share.totals.items()}, len(share.slot))
+        return cls({name: shape_of(total) for name, total in share.totals.items()}, len(share.slot), [share.group])
 
 
 Outlines: TypeAlias = dict[Address, Outline]
 
 
 class _Place(NamedTuple):
+    """Where the first group's totals are. Each further group's follow, a stride later."""
+
     scalars: dict[str, int]
     arrays: dict[str, tuple[int, int, tuple[int, ...]]]
+    array_stride: int
+    groups: dict[Group | None, int]
     slots: int
     width: int  # Of one rank's slot: its length, then its numbers.
 
@@ -54,19 +60,21 @@ class Layout:
     def __init__(self, outlines: Outlines, world_size: int) -> None:
         self.outlines, self._world_size = outlines, world_size
         self._places: dict[Address, _Place] = {}
-        self._scalars = self.size = sum(not shape for each in outlines.values() for shape in each.shapes.values())
-        indices = itertools.count()
+        self._scalars = sum(len(each.groups) * [*each.shapes.values()].count(()) for each in outlines.values())
+        self.size, next_scalar = self._scalars, 0
         for key, outline in sorted(outlines.items()):
-            scalars, arrays = {}, {}
+            scalars, arrays, start = dict[str, int](), {}, self.size
             for name, shape in sorted(outline.shapes.items()):
                 if shape:
                     arrays[name] = (self.size, self.size + math.prod(shape), shape)
                     self.size += math.prod(shape)
                 else:
-                    scalars[name] = next(indices)
-            width = outline.slot + 1 if outline.slot else 0
-            self._places[key] = _Place(scalars, arrays, self.size, width)
-            self.size += width * world_size
+                    scalars[name] = next_scalar + len(scalars)
+            groups = {group: number for number, group in enumerate(outline.groups)}
+            stride, width = self.size - start, outline.slot + 1 if outline.slot else 0
+            self._places[key] = _Place(scalars, arrays, stride, groups, start + stride * len(groups), width)
+            self.size = self._places[key].slots + width * world_size
+            next_scalar += len(scalars) * len(groups)
 
     def pack(self, shares: Mapping[Address, Share], rank: int) -> Array | None:
         """Give this rank's row, or None if the shares need another layout."""
@@ -74,13 +82,14 @@ class Layout:
             return None
         row, numbers = np.zeros(self.size), [0.0] * self._scalars
         try:
-            for key, (totals, slot) in shares.items():
-                scalars, arrays, slots, width = self._places[key]
+            for key, (totals, slot, group) in shares.items():
+                scalars, arrays, stride, groups, slots, width = self._places[key]
+                number = 0 if group == () else groups[group]
                 for name, total in totals.items():
                     if isinstance(total, float):
-                        numbers[scalars[name]] = total
+                        numbers[scalars[name] + number * len(scalars)] = total
                     elif arrays[name][2] == total.shape:
-                        row[arrays[name][0] : arrays[name][1]] = total.ravel()
+                        row[arrays[name][0] + number * stride : arrays[name][1] + number * stride] = total.ravel()
                     else:
                         return None
                 if length := len(slot):
@@ -94,21 +103,24 @@ class Layout:
         row[: self._scalars] = numbers
         return row
 
-    def unpacker(self, row: Array) -> Callable[[Address, int], Pool]:
-        """Give a function from a key, and the number of ranks that it merges, to its part of the summed row."""
+    def unpacker(self, row: Array) -> Callable[[Address, Group | None], Iterator[Pool]]:
+        """Give a function from a key and a group to that group's part of the summed row, and then to the others'."""
         numbers = row[: self._scalars].tolist()
 
-        def unpack(key: Address, workers: int) -> Pool:
-            scalars, arrays, start, width = self._places[key]
-            totals: dict[str, Any] = {name: numbers[index] for name, index in scalars.items()}
-            for name, (first, end, shape) in arrays.items():
-                totals[name] = row[first:end].reshape(shape).copy()
-            slots: dict[int, Slot] = {}
-            if width:
-                region = row[start : start + width * self._world_size].reshape(-1, width)
-                rows: Any = region.tolist() if width <= _EXACT_SLOT + 1 else region
-                slots = {rank: own[1 : 1 + int(own[0])] for rank, own in enumerate(rows) if own[0]}
-            return Pool(totals, slots, workers)
+        def unpack(key: Address, own: Group | None) -> Iterator[Pool]:
+            scalars, arrays, stride, groups, start, width = self._places[key]
+            for group in itertools.chain([own] if own in groups else [], (each for each in groups if each != own)):
+                number, ranks = groups[group], range(self._world_size) if group is None else group
+                totals: dict[str, Any] = {name: numbers[at + number * len(scalars)] for name, at in scalars.items()}
+                for name, (first, end, shape) in arrays.items():
+                    totals[name] = row[first + number * stride : end + number * stride].reshape(shape).copy()
+                slots: dict[int, Slot] = {}
+                if width:
+                    region = row[start : start + width * self._world_size].reshape(-1, width)
+                    region = region if group is None else region[list(group)]
+                    rows: Any = region.tolist() if width <= _EXACT_SLOT + 1 else region
+                    slots = {rank: at[1 : 1 + int(at[0])] for rank, at in zip(ranks, rows, strict=True) if at[0]}
+                yield Pool(totals, slots, len(ranks))
 
         return unpack
 
@@ -127,9 +139,11 @@ def unite(by_rank: Sequence[Outlines], before: Outlines, label: str) -> Outlines
                         f"{label}: the values of {key} have shape {shapes[name]} on rank {first_with[name]} but shape "
                         f"{shape} on rank {rank}. Give them one shape on all ranks, or pass sync=False."
                     )
-        kept = before.get(key, Outline({}, 0))
+        kept = before.get(key, Outline({}, 0, ()))
         slot = max(outlines[key].slot for outlines in by_rank)
         if slot > _EXACT_SLOT:
             slot = 1 << (slot - 1).bit_length()  # A filling window asks for more room only a few times.
-        united[key] = Outline({**kept.shapes, **shapes}, max(slot, kept.slot))
+        named: list[Any] = [outlines[key].groups[0] for outlines in by_rank]
+        groups = [None] if named[0] is None else groups_named(named, f"{label}: {key}")
+        united[key] = Outline({**kept.shapes, **shapes}, max(slot, kept.slot), groups)
     return united

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from ignite_meters.distributed.groups import Replicas, Sync
 from ignite_meters.distributed.layout import Address, Layout, Outline, Outlines, unite
 from ignite_meters.distributed.transport import Operation, Transport, current_transport
 from ignite_meters.distributed.world import rank_and_size
@@ -67,7 +68,6 @@ def require_same(by_rank: Sequence[Collection[object]], label: str) -> None:
             )
 
 
-Sync: TypeAlias = bool | tuple[int, ...]
 Views: TypeAlias = Sequence[View]  # One for each query, in their order.
 
 _SIGNALS = Address((), "signals")
@@ -97,11 +97,16 @@ def read_merged(
 
     def shares() -> dict[Address, Share]:
         settle(query.accumulator for query in source.queries)
-        mine = {_SIGNALS: signals or Share({})}
+        mine, is_flawed = {}, False
         for address, accumulator, stats, last, sync in source.queries:
-            if sync is not False:
-                mine[address] = accumulator.share(stats, last) if sync is True or transport.rank in sync else Share({})
-        return mine
+            if sync is True:
+                mine[address] = accumulator.share(stats, last)
+            elif sync is not False:
+                is_member = transport.rank in sync
+                mine[address] = (accumulator.share(stats, last) if is_member else Share({}))._replace(group=sync)
+                is_flawed |= is_member and accumulator.refuses(accumulator)
+        totals, slot, _ = signals or Share({})
+        return {**mine, _SIGNALS: Share({**totals, "flawed": float(is_flawed)}, slot)}
 
     layout, total = channel.exchange(transport, operation, shares, source.adopt)
     views, unpack = [], layout.unpacker(total)
@@ -109,17 +114,28 @@ def read_merged(
         if sync is False:
             view = accumulator.view(last)
         else:
-            view = accumulator.merged(unpack(address, transport.size if sync is True else len(sync)))
+            pools = unpack(address, None if sync is True else sync)
+            own = next(pools)
+            fed = own if _has_input(own) else next(filter(_has_input, pools), None)
+            view = accumulator.merged(fed if fed and isinstance(sync, Replicas) else own)
+            accumulator.is_fed_on_some_rank = fed is not None
         if view.negative or view.nonfinite:
             accumulator.raise_deferred(view)
         views.append(view)
-    return views, unpack(_SIGNALS, transport.size)
+    pooled = next(unpack(_SIGNALS, None))
+    if pooled.totals["flawed"]:  # That group has raised, and would leave this one waiting at the next report.
+        raise ValueError(f"{operation} stops, because a meter refused the input of other ranks. Read their error.")
+    return views, pooled
+
+
+def _has_input(pool: Pool) -> bool:
+    return bool(pool.totals.get("#data") or pool.totals.get("#nonfinite"))
 
 
 def require_known_ranks(queries: Iterable[Query]) -> None:
     size = rank_and_size()[1]
     for query in queries:
-        if not isinstance(query.sync, bool) and query.sync[-1] >= size:
+        if not isinstance(query.sync, bool) and query.sync and query.sync[-1] >= size:
             raise ValueError(
                 f"{query.accumulator.owner.label}: sync={list(query.sync)} names rank {query.sync[-1]}, but the "
                 f"world size is {size}. List only ranks that exist."

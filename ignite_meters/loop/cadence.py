@@ -1,7 +1,8 @@
 """Chooses the interval of ``every="auto"``."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ignite_meters.states.state import Slot
 from ignite_meters.timing.timeline import Clock
@@ -12,19 +13,27 @@ _COST_SHARE = 0.008
 _LEAST_COST_SHARE = 0.001
 # The estimate is of a cheap report. Meters that promise a total cost leave room for the average one.
 _MARGIN = 3
-# A report can seem costly only because it waited for a busy device.
+# However much a report's own work costs, values get no older than this.
 _STALEST_SECONDS = 2.5
 # A burst of fast steps, as from a loader's prefetched batches, must not commit the ranks to a long silence.
 _MAX_GROWTH = 4
+# The share of its time that a device may stand idle because reports have emptied its queue.
+_IDLE_SHARE = 0.003
+# A longer wait is for something that all would have had to wait for anyway, such as one rank's save.
+_LONGEST_WAIT_STEPS = 2
 
 
 class Cadence:
-    """A process on its own watches the clock. Ranks count steps instead, to a number they all compute alike."""
+    """A process on its own watches the clock. Ranks count steps instead, to a number they all compute alike.
+
+    A report has three costs. Its own work is small beside a slow step. But it also makes the ranks wait for each other,
+    which they would not while they accumulate gradients, and it leaves a device idle until the next step is launched.
+    """
 
     def __init__(self) -> None:
         self._clock: Clock = time.perf_counter
-        self._interval, self._steps = 1, 0
-        self._step_cost = self._since = self._cost = self._latest_cost = self._report_began = 0.0
+        self._steps, self._step_cost, self._since = 0, 0.0, 0.0
+        self.begin_run()
 
     def configure(self, clock: Clock, step_cost: float) -> None:
         """``step_cost`` is what the meters take of each step, and leaves that much less for reports."""
@@ -34,44 +43,60 @@ class Cadence:
             self.begin_interval()
 
     def begin_run(self) -> None:
-        self._interval, self._cost, self._latest_cost = 1, 0.0, 0.0
+        self._interval = self._steps_left = 1
+        self._cost = self._latest_cost = self._report_began = self._drained = self._idle = 0.0
 
     def begin_interval(self) -> None:
-        self._steps, self._since = 0, self._clock()
+        self._steps, self._since, self._drained = 0, self._clock(), 0.0
+
+    def begin_step(self) -> None:
+        """The device is about to get work again."""
+        if self._drained:
+            # Had it not been waited for, the device could have worked for no longer than that wait.
+            self._idle, self._drained = min(self._drained, self._clock() - self._report_began), 0.0
 
     def step(self, shared: bool) -> bool:
         """Count a step, and say whether a report is due."""
         self._steps += 1
         if shared:
-            return self._steps >= self._interval
-        elapsed, steps = self._clock() - self._since, self._steps
-        return elapsed >= FRESH_SECONDS and (steps == 1 or elapsed >= self._period(self._cost, elapsed / steps))
+            self._steps_left -= 1
+            return self._steps_left <= 0
+        if (elapsed := self._clock() - self._since) < FRESH_SECONDS:
+            return False
+        step = elapsed / self._steps
+        is_affordable = self._steps == 1 or elapsed >= self._period(self._cost, step)
+        return is_affordable and self._steps >= _steps_that_pay_for(0.0, self._idle, step)
 
     def measurements(self) -> list[float]:
-        """Give this rank's seconds per step, and those of its latest report."""
-        return [(self._clock() - self._since) / self._steps, self._cost] if self._steps else []
+        """Give this rank's seconds per step, and the costs of its reports: the usual, the latest, and the device's."""
+        return [(self._clock() - self._since) / self._steps, self._cost, self._latest_cost, self._idle]
 
     def agree(self, measurements: Iterable[Slot]) -> None:
-        steps, costs = zip(*measurements, strict=True)
-        # The rank that came last waited for nobody, so the lowest cost is the true one.
-        step, cost = max(steps), min(costs)
-        if step >= FRESH_SECONDS:
-            self._interval = 1
-        else:
-            wanted = self._period(cost, step) / max(step, 1e-9)
-            self._interval = max(1, min(round(wanted), self._interval * _MAX_GROWTH))
+        steps, costs, latest_costs, idles = zip(*measurements, strict=True)
+        # The rank that came last waited for nobody, so the lowest cost is a report's own, and the rest is waiting.
+        step, wait = max(*steps, 1e-9), max(latest_costs) - min(latest_costs)
+        wanted = 1 if step >= FRESH_SECONDS else round(self._period(min(costs), step) / step)
+        self._interval = max(1, min(wanted, self._interval * _MAX_GROWTH))
+        self._steps_left = max(self._interval, _steps_that_pay_for(wait, max(idles), step))
 
-    def begin_report(self) -> None:
+    def begin_report(self, wait_for_devices: Callable[[], None]) -> None:
+        arrived = self._clock()
+        wait_for_devices()  # Their queued work is no cost of the report.
         self._report_began = self._clock()
+        self._drained = self._report_began - arrived
 
     def end_report(self) -> None:
         # One dear report, such as the first with its setting up, is no reason to go quiet.
         cost = self._clock() - self._report_began
         self._cost, self._latest_cost = min(cost, self._latest_cost), cost
-        self._steps, self._since = 0, self._report_began
+        self._steps, self._since, self._idle = 0, self._report_began, 0.0
 
     def _period(self, cost: float, step: float) -> float:
         share = _COST_SHARE
         if self._step_cost:
             share = max(_LEAST_COST_SHARE, (share - self._step_cost / max(step, 1e-9)) / _MARGIN)
         return min(max(FRESH_SECONDS, cost / share), _STALEST_SECONDS)
+
+
+def _steps_that_pay_for(wait: float, idle: float, step: float) -> int:
+    return math.ceil(min(wait / _COST_SHARE + idle / _IDLE_SHARE, _LONGEST_WAIT_STEPS * step / _COST_SHARE) / step)

@@ -1,14 +1,18 @@
 """Takes the attached trees through one trainer's runs."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Literal
 from weakref import WeakSet
 
 from ignite_meters.loop.plan import WITH_PARENT, Announcer, Attachment, Plan, Schedule, Trainer, require_distinct_keys
 from ignite_meters.loop.reporter import Reporter
+from ignite_meters.timing.device import device_in_use
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE, Timeline
+from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.formatting import join
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
 
@@ -26,7 +30,7 @@ class Loop:
         self._timelines: list[Timeline] = []
         self._plan: Plan | None = None
         self._epoch_start, self._is_first_epoch = trainer.first_epoch_start(), stage != "in epoch"
-        self._fed_iteration = -1
+        self._fed_iteration, self._is_first_step = -1, True
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None}
@@ -111,15 +115,24 @@ class Loop:
 
     def _wake(self, nodes: Iterable[Node]) -> None:
         """Put the nodes' timers on the run's timeline, and let their time go on."""
-        for timer in timers_of(*nodes):
-            clock, device = timer.timeline.clock, timer.wanted_device()
-            timeline = next((each for each in self._timelines if each.clock is clock and each.device == device), None)
-            if timeline is None:
-                self._timelines.append(timeline := Timeline(clock, device))
-            if timeline is not timer.timeline:
-                timer.move_to(timeline)
-                self.invalidate()
+        self._follow_device(timers := timers_of(*nodes), waits=False)
+        for timer in timers:
             timer.set_idle(False)
+
+    def _follow_device(self, timers: Iterable[Timer], waits: bool) -> None:
+        """With ``waits``, the work that a newly found device has queued counts as time that has passed."""
+        find_device = cache(device_in_use)
+        for timer in timers:
+            before, device = timer.timeline, timer.wanted_device(find_device)
+            found = (each for each in self._timelines if each.clock is before.clock and each.device == device)
+            if (timeline := next(found, None)) is None:
+                self._timelines.append(timeline := Timeline(before.clock, device))
+                if waits:
+                    timeline.wait_for_device()
+            if timeline is not before:
+                timer.move_to(timeline)
+                timer.is_by_hand = False
+                self.invalidate()
 
     def suspend(self, nodes: Iterable[Node] | None = None) -> None:
         for timer in timers_of(*self.nodes if nodes is None else nodes):
@@ -146,7 +159,7 @@ class Loop:
         plan = self.plan()
         self.reporter.begin_run()
         self.stage, self._is_first_epoch, self._fed_iteration = "between epochs", True, -1
-        self._epoch_start = self.trainer.first_epoch_start()
+        self._epoch_start, self._is_first_step = self.trainer.first_epoch_start(), True
         for node in plan.schedules if self.position().iteration == 0 else ():
             if not node.progress.loaded:
                 restart(node)
@@ -163,7 +176,7 @@ class Loop:
         self.stage, self._is_first_epoch = "in epoch", False
         self._enter_epoch(self.plan().schedules)
         self._announce("epoch_started", section=BETWEEN_EPOCHS)
-        self.reporter.cadence.begin_interval()
+        self.reporter.begin_epoch()
 
     def _enter_epoch(self, schedules: Mapping[Node, Schedule]) -> None:
         epoch = self.position().epoch
@@ -177,6 +190,12 @@ class Loop:
             if schedule.reset_of(node).is_every(Moment.EPOCH_START):
                 restart(node)
 
+    def end_step(self) -> None:
+        if self._is_first_step:  # It may have been the first to use the device.
+            self._is_first_step = False
+            self._follow_device(timers_of(*self.nodes), waits=True)
+        (self._plan or self.plan()).step_ended.announce()
+
     def feed(self, iteration: int, output: object) -> None:
         """Update all nodes, unless that has been done for this iteration."""
         if iteration != self._fed_iteration:
@@ -188,15 +207,20 @@ class Loop:
     def _close_epoch(self) -> None:
         self.stage = "between epochs"
         self._announce("epoch_ended", section=BETWEEN_EPOCHS)
+
+    def _warn_of_missing_values(self) -> None:
+        """This follows the epoch's last report, which tells whether other ranks had what this one lacked."""
         for node in list(self.nodes):
             for selector in selectors_of(node):
-                selector.end_epoch(node)
+                if (complaint := selector.end_epoch(node)) and not node.is_fed_elsewhere():
+                    warnings.warn(complaint, stacklevel=2)
 
     def end_epoch(self) -> None:
         self._close_epoch()
         for node in self.plan().schedules:
             node.progress.ended = True
         self.reporter.close_epoch()
+        self._warn_of_missing_values()
 
     def end_run(self) -> None:
         if in_epoch := self.stage == "in epoch":
@@ -206,6 +230,8 @@ class Loop:
             node.progress.loaded = False
         self.stage = "no run"
         self.reporter.close_run(in_epoch)
+        if in_epoch:
+            self._warn_of_missing_values()
 
     def leave(self, failed: bool) -> None:
         """The run is returning or raising for good."""

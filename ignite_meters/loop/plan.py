@@ -93,7 +93,7 @@ class Announcer:
         for listener in listeners:
             methods = by_timeline[listener.timeline] if isinstance(listener, Timer) else self._at_once
             methods.append(getattr(listener, turn))
-        self._marks, self._section, self.is_heard = list(by_timeline.items()), section, bool(listeners)
+        self._marks, self._section = list(by_timeline.items()), section
         # A position costs as much as a meter's update, and rates want nothing but the instant.
         self._position = None if all(isinstance(listener, RateTimer) for listener in listeners) else position
 
@@ -142,6 +142,8 @@ class Plan:
         self.reads_batch = any(selector.reads_batch for selector in selectors)
         self.section_timelines = dict.fromkeys(each.timeline for each in timers_of(*schedules) if each.reads_sections)
         self.step_ended = Announcer(schedules, "step_ended", position, AFTER_STEP)
+        self.has_listeners = any(node.listeners for node in schedules)
+        self.is_paced = any(each.schedule.every == "auto" for each in attachments)
         self.reports_late = any(node.is_timed_by_user for node in schedules)
         self.report_moments = {each.schedule.publish.moment for each in attachments if each.name is not None}
 

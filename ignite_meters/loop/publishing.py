@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ignite_meters.distributed.reading import Views, require_known_ranks
+from ignite_meters.distributed.reading import Views
 from ignite_meters.loop.plan import Attachment
 from ignite_meters.timing.position import Listener, Position
 from ignite_meters.tree.formatting import by_key
@@ -66,7 +66,6 @@ class ReportGroup:
         self.communicates = any(publisher.communicates for publisher in self.publishers)
         self._attachments, self.reader = attachments, _reader_of(attachments, "merged report")
         self._share_out()
-        require_known_ranks(self.queries)
 
     def _share_out(self) -> None:
         self.queries, reads = self.reader.queries, dict(zip(self._attachments, self.reader.reads, strict=True))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ignite_meters.distributed.reading import Views
+from ignite_meters.distributed.reading import Views, require_known_ranks
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
 from ignite_meters.loop.peers import Peers, Status
@@ -24,6 +24,7 @@ class Reporter:
         self._trainer, self._position, self._clear_epoch = trainer, position, clear_epoch
         self.cadence, self._is_first = Cadence(), True
         self._registered: Peers | None = None
+        self._has_greeted = False
         self.follow([])
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,35 +50,51 @@ class Reporter:
             for moment, members in by_moment.items()
         }
 
-        synced = [each for each in named if each.node.sync is not False]
-        if synced:
+        self._synced = [each for each in named if each.node.sync is not False]
+        if self._synced:
             self.register()
-        self._peers = self._registered if synced and has_peers() else None
-        if self._peers is not None:
-            self._peers.attachments = synced
-
-        is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
-        self._is_always_due_alone = is_always_due and self._peers is None
-
-        paced = [each for each in live if each.schedule.every == "auto"]
-        self._is_paced = bool(paced)
-        self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in paced)
+        self._is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
+        self._paced = [each for each in live if each.schedule.every == "auto"]
         step_cost = sum(node.step_cost for node in set(walk(*(each.node for each in attachments))))
-        self.cadence.configure(_wall_clock(paced), step_cost)
+        self.cadence.configure(_wall_clock(self._paced), step_cost)
+        self._find_peers()
+
+    def _find_peers(self) -> None:
+        if has_peers() or not self._is_first:  # Until the first step has ended, the group may be yet to come.
+            for group in (self._live, self._closing, *self._custom.values()):
+                require_known_ranks(group.queries)
+        self._peers = self._registered if self._synced and has_peers() else None
+        if self._peers is not None:
+            self._peers.attachments = self._synced
+        self._is_always_due_alone = self._is_always_due and self._peers is None
+        self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in self._paced)
+
+    def _greet_peers(self) -> None:
+        """Meet the other ranks once in each run. A handler of its start may be what makes their group."""
+        self._find_peers()
+        if self._peers is not None and not self._has_greeted:
+            self._peers.greet()
+            self._has_greeted = True
 
     def begin_run(self) -> None:
-        self._is_first = True
+        self._is_first, self._has_greeted = True, False
         self.cadence.begin_run()
-        if self._peers is not None:
-            self._peers.greet()
+        self._greet_peers()
+
+    def begin_epoch(self) -> None:
+        if self._is_first:
+            self._greet_peers()
+        self.cadence.begin_interval()
 
     def after_step(self, iteration: int) -> None:
         """Publish the live attachments that are due."""
-        first, self._is_first = self._is_first, False
+        if first := self._is_first:
+            self._is_first = False
+            self._find_peers()
         if self._is_always_due_alone:
             self._publish(self._live.publishers, None)
             return
-        auto = self._is_paced and (self.cadence.step(self._shares_pace) or first)
+        auto = bool(self._paced) and (self.cadence.step(self._shares_pace) or first)
         due = []
         for publisher in self._live.publishers:
             every, trigger = publisher.every, publisher.trigger
@@ -87,8 +104,7 @@ class Reporter:
         if not due:
             return
         if auto:
-            self._live.reader.wait_for_devices()  # Their queued work is no cost of the report.
-            self.cadence.begin_report()
+            self.cadence.begin_report(self._live.reader.wait_for_devices)
         if self._peers is not None and any(publisher.communicates for publisher in due):
             agrees = auto and self._shares_pace
             pace = self.cadence.measurements() if agrees else ()

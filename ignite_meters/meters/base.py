@@ -25,6 +25,7 @@ from ignite_meters.tree.node import Face, Node, flush_timelines, selectors_of
 from ignite_meters.tree.options import INHERITED, Period, Policy, Spec, Stat, StatLike, SyncLike, names_in
 from ignite_meters.tree.reading import Occasion, Request, compute, peek
 from ignite_meters.tree.selectors import SelectorLike, Step, as_selector
+from ignite_meters.tree.stored import Snapshot
 
 _CHANNELS_KEPT = 32
 
@@ -61,8 +62,9 @@ class Meter(Metric):
             the choice of the meter's collection, or else ``"propagate"``. ``stat="nonfinite"`` counts them.
         ndigits: Rounds the result. ``0`` gives an ``int``.
         fmt: The format of ``str(meter)``, with stats as fields: ``"{median:.4f} ({mean:.4f})"``.
-        sync: ``True`` merges all ranks. ``False`` never communicates. With a list of ranks, every rank takes part
-            and only those are merged. By default it is the choice of the meter's collection, or else ``True``.
+        sync: ``True`` merges all ranks. ``False`` never communicates. With a list of ranks, a process group or a
+            one-dimensional ``DeviceMesh``, every rank takes part and gets the merge of its own group. By default it is
+            the choice of the meter's collection, or else ``True``.
 
     Attributes:
         stats: The names that ``stat`` can take. The first is the default.
@@ -148,7 +150,7 @@ class Meter(Metric):
 
     @reinit__is_reduced
     def update(self, value: Any, weight: Any = 1.0) -> None:
-        """Add a value. ``None``, or a weight of 0, is no update. This never communicates or waits for a device."""
+        """Add a value. ``None``, or a weight of 0, is no update. Only a ``DTensor`` makes this communicate or wait."""
         self._accumulator.record(value, weight)
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None) -> Any:
@@ -241,7 +243,7 @@ class Meter(Metric):
     def _load_state_dict_per_rank(self, state_dict: Mapping[str, Any]) -> None:
         self.load_state_dict(state_dict)
 
-    def _from_ignite(self, saved: Saved) -> checkpoint.Snapshot:
+    def _from_ignite(self, saved: Saved) -> Snapshot:
         raise DamagedStateError("it was saved by one of Ignite's own metrics")
 
     def __getstate__(self) -> dict[str, Any]:

@@ -24,13 +24,14 @@ from ignite_meters.states.accumulator import View, settle
 from ignite_meters.states.saved import Commit, DamagedStateError, Saved
 from ignite_meters.states.totals import Decay
 from ignite_meters.states.values import describe, widest_float
-from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
+from ignite_meters.tree.checkpoint import take_snapshot
 from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Edge, Face, Node, has_node, node_of
 from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
 from ignite_meters.tree.reading import Occasion, Request, lending
 from ignite_meters.tree.selectors import Feed, SelectorLike, Step
+from ignite_meters.tree.stored import Snapshot
 
 
 class _MetricNode(Node):

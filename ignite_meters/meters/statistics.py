@@ -55,7 +55,7 @@ class Sum(Meter):
 
     @reinit__is_reduced
     def update(self, value: Any) -> None:
-        """Add a value. ``None`` is no update. This never communicates or waits for a device."""
+        """Add a value. ``None`` is no update. Only a ``DTensor`` makes this communicate or wait."""
         self._accumulator.record(value)
 
 

@@ -13,6 +13,7 @@ from ignite_meters.adapter.events import triggers_in
 from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.states.sketch import Laps
 from ignite_meters.states.values import describe
+from ignite_meters.timing.timer import Device
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import PERCENTILES, Spec, TimeOptions
 from ignite_meters.tree.stopwatch import StopwatchLeaf
@@ -41,8 +42,9 @@ class Stopwatch(TimeMeter):
         between: The events that start and stop a lap when it is attached; by default those around the step. With
             None, it publishes the laps that you time by hand.
         unit: ``"s"`` or ``"ms"``, for everything that is read.
-        device: A CUDA device, to time the work on its current stream with events. Neither ``start`` nor ``stop``
-            waits for the device. By default it measures host time.
+        device: ``"auto"`` times the work of the CUDA device that the process uses, or the host's if it uses none or
+            ``clock`` is given. A CUDA device times that one. Both take events on the current stream, and neither
+            ``start`` nor ``stop`` waits for them. By default it measures host time.
         **options: Those of ``Meter``, and ``clock``: a function that returns seconds.
     """
 
@@ -120,11 +122,17 @@ class Stopwatch(TimeMeter):
         self._node.accumulator.record(seconds, n)
 
 
-def _cuda_device(name: str, device: str | torch.device | None) -> torch.device | None:
-    if device is None or torch.device(device).type == "cpu":
+def _cuda_device(name: str, device: str | int | torch.device | None) -> Device:
+    if device == "auto":
+        return "auto"
+    kind = "cuda" if isinstance(device, int) else str(device).partition(":")[0]
+    if device is None or kind == "cpu":
         return None
-    if torch.device(device).type != "cuda":
-        raise ValueError(f"{name}: device must be 'cpu' or a CUDA device, but got {device!r}. Try stop(prehook=...).")
+    if kind != "cuda":
+        raise ValueError(
+            f"{name}: device must be 'auto', 'cpu' or a CUDA device, but got {device!r}. For another accelerator, "
+            "wait for it in stop(prehook=...)."
+        )
     if not torch.cuda.is_available():
-        raise RuntimeError(f"{name}: got device={device!r}, but CUDA is not available. Leave it out for host time.")
+        raise RuntimeError(f"{name}: got device={device!r}, but CUDA is not available. 'auto' works without it too.")
     return torch.device(device)

@@ -14,11 +14,12 @@ from ignite_meters.meters.time_meter import TimeMeter
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.values import MAX_WINDOW
 from ignite_meters.tree.batches import batch_size
-from ignite_meters.tree.checkpoint import Snapshot, take_snapshot
+from ignite_meters.tree.checkpoint import take_snapshot
 from ignite_meters.tree.leaf import RateLeaf
 from ignite_meters.tree.node import Face, node_of
 from ignite_meters.tree.options import Spec, TimeOptions, check_whole
 from ignite_meters.tree.selectors import SelectorLike
+from ignite_meters.tree.stored import Snapshot
 
 
 class Throughput(TimeMeter):

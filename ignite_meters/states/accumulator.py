@@ -11,7 +11,7 @@ import torch
 from ignite_meters.states.backlog import Backlog, fetch
 from ignite_meters.states.saved import DamagedStateError, Saved
 from ignite_meters.states.state import Pool, S, Share, Summary
-from ignite_meters.states.values import Input, Value, convert, is_finite, plain_float, shape_of
+from ignite_meters.states.values import Input, Value, convert, is_finite, plain_float, shape_of, whole
 
 ZERO_WITHOUT_DATA = frozenset({"sum", "count", "nonfinite"})
 
@@ -65,11 +65,12 @@ class View:
 class Accumulator(View, Generic[S]):
     """One meter's state on this rank, behind the checks that all meters share. It is also this rank's view of it."""
 
-    __slots__ = ("_below", "_direct", "_shape", "backlog", "is_clean", "owner")
+    __slots__ = ("_below", "_direct", "_shape", "backlog", "is_clean", "is_fed_on_some_rank", "owner")
     state: S
 
     def __init__(self, state: S, owner: Owner) -> None:
         self.owner = owner
+        self.is_fed_on_some_rank = False  # As of the latest merge.
         self._below = -math.ulp(0.0) if state.nonnegative else -1e300
         self.backlog: Backlog | None = None
         self.hold(state)
@@ -98,8 +99,9 @@ class Accumulator(View, Generic[S]):
 
     def check(self, value: object, weight: object = 1.0) -> Checked | None:
         """Convert an update without changing anything. Raise if it is bad, and give None if it is no update."""
-        if value is None or isinstance(value, Checked):
+        if (value := whole(value)) is None or isinstance(value, Checked):
             return value
+        weight = whole(weight)
         state = self.state
         factor = 1.0 if weight is None else self._scalar(weight, state.weight_name, nonnegative=True)
         if state.scalar_only:
@@ -197,6 +199,9 @@ class Accumulator(View, Generic[S]):
         state = self.state.merged(pool) if totals["#data"] else self.state.blank()
         return View(state, totals["#nonfinite"], totals["#negative"], totals["#tensors"] > 0)
 
+    def refuses(self, view: View) -> bool:
+        return bool(view.negative or (view.nonfinite and self.owner.nonfinite == "raise"))
+
     def raise_deferred(self, view: View) -> None:
         """Raise for bad input that could not be refused when it came."""
         if view.negative:
@@ -205,7 +210,7 @@ class Accumulator(View, Generic[S]):
                 f"{self.owner.label}: got a negative {name} in an accelerator tensor, {view.negative:g} time(s). "
                 "Pass 0 or more, and call reset() to go on."
             )
-        if view.nonfinite and self.owner.nonfinite == "raise":
+        if self.refuses(view):
             raise self._nonfinite_error(f"{view.nonfinite:g} NaN or infinite value(s)")
 
     def _nonfinite_error(self, got: str) -> ValueError:

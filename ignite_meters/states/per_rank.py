@@ -37,7 +37,7 @@ class PerRank(State):
         return self.by_rank
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
-        return Share({}, *self.by_rank.values())
+        return Share({}, next(iter(self.by_rank.values())))
 
     def merged(self, pool: Pool) -> "PerRank":
         return PerRank({rank: list(map(float, row)) for rank, row in pool.slots.items()})

@@ -11,7 +11,7 @@ import torch
 
 from ignite_meters.states.per_rank import paused_most
 from ignite_meters.states.saved import Saved
-from ignite_meters.states.state import Block, Folded, Pool, Share, State, add_to
+from ignite_meters.states.state import Block, Folded, Pool, Share, Slot, State, add_to
 from ignite_meters.states.values import to_tensor
 
 _COLUMNS = ("items", "seconds", "pauses")
@@ -23,13 +23,14 @@ class Rate(State):
     A ``provisional`` state holds warm-up updates, and only counts while no rank has a real one.
     """
 
-    __slots__ = (*_COLUMNS, "_next", "_recent", "recent_pauses", "provisional", "window", "workers")
+    __slots__ = (*_COLUMNS, "_next", "_recent", "all_pauses", "recent_pauses", "provisional", "window", "workers")
     scalar_only = nonnegative = keeps_zero_weight = True
     value_name = "count"
 
     def __init__(self, window: int | None) -> None:
         self.window = window
         self.count = self.items = self.seconds = self.pauses = 0.0
+        self.all_pauses = 0.0  # Also those that have left the window.
         self.provisional = False
         self.workers = 1
         self._recent: list[tuple[float, float]] = []
@@ -49,7 +50,7 @@ class Rate(State):
             recent = self.recent_pauses
             self.pauses -= recent[0] if len(recent) > self.window else 0.0
             recent.append(pauses)
-        self.pauses += pauses
+        self.pauses, self.all_pauses = self.pauses + pauses, self.all_pauses + pauses
 
     def add(self, value: float, weight: float) -> None:
         if self.window is None:
@@ -78,12 +79,13 @@ class Rate(State):
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
         real, provisional = (0.0, self.items) if self.provisional else (self.items, 0.0)
-        slot = [float(not self.provisional), self.pauses, self.seconds]
+        updates = self.count if self.window is None else len(self._recent)
+        slot = [float(not self.provisional), self.seconds, updates, self.pauses, self.all_pauses]
         return Share({"items": real, "provisional": provisional}, slot)
 
     def merged(self, pool: Pool) -> "Rate":
         merged, real = Rate(None), [slot for slot in pool.slots.values() if slot[0]]
-        merged.seconds = max(map(itemgetter(2), paused_most(real or pool.slots.values(), itemgetter(1))))
+        merged.seconds = _longest_without_waiting(real or list(pool.slots.values()))
         merged.items = pool.totals["items" if real else "provisional"]
         merged.count, merged.workers = 1.0, pool.workers
         return merged
@@ -128,6 +130,7 @@ class Rate(State):
             if len(items) > self.window:
                 state.items, state.seconds = map(math.fsum, zip(*state.in_order(), strict=True))
                 state.pauses = math.fsum(state.recent_pauses)
+        state.all_pauses = state.pauses
         return state
 
     def spread(self, states: Sequence["Rate"], index: int, workers: int) -> "Rate":
@@ -142,3 +145,14 @@ class Rate(State):
             updates = [(sum(items for items, _ in ranks) if share else 0.0, paced[1]) for paced, *ranks in steps]
             state.hold_recent(updates[::-1], self.window)
         return state
+
+
+def _longest_without_waiting(slots: Sequence[Slot]) -> float:
+    """Give the longest rank's seconds. One that waited through another's pause is taken to have kept its pace."""
+    _, longest, its_updates, its_pauses, all_its_pauses = max(slots, key=itemgetter(3, 1))
+    per_update = longest / max(its_updates, 1.0)
+    for _, seconds, updates, pauses, all_pauses in slots:
+        # A pause that all ranks made may still be in the window of one that has run fewer steps, and in no other.
+        has_waited = pauses < its_pauses and all_pauses < all_its_pauses
+        longest = max(longest, min(seconds, per_update * updates) if has_waited else seconds)
+    return float(longest)

@@ -160,7 +160,7 @@ class Laps(Sketch):
         return None if seconds is None else seconds * self.scale
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
-        totals, slot = super().share(stats, last)
+        totals, slot, _ = super().share(stats, last)
         totals.update(items=self.items, latest=self.latest, ranks=1.0)
         return Share(totals, [*slot, self.total] if "total" in stats else slot)
 

@@ -20,6 +20,7 @@ class Share(NamedTuple):
 
     totals: dict[str, Value]  # What adds up. A total that a rank leaves out counts as zeros.
     slot: Slot = ()  # What does not add up, and so travels in a place of this rank's own.
+    group: tuple[int, ...] | None = None  # The ranks to merge with, unless those are all.
 
 
 class Pool(NamedTuple):

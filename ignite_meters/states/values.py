@@ -75,6 +75,14 @@ def move_beside(value: Input, neighbour: torch.Tensor) -> torch.Tensor:
     return neighbour.new_empty(host.shape).copy_(host, non_blocking=True)
 
 
+def whole(raw: Any) -> Any:
+    """Put a ``DTensor`` together, which may communicate. A rank outside its mesh has no value."""
+    if not hasattr(type(raw), "full_tensor"):  # Importing the class would take longer than importing this package.
+        return raw
+    with torch.no_grad():
+        return None if raw.device_mesh.get_coordinate() is None else raw.full_tensor()
+
+
 def convert(raw: object, subject: str) -> Input:
     """Copy ``raw`` as float64. ``subject`` opens any error message, as in ``"Mean: the value"``."""
     if isinstance(raw, Real | np.bool_):
@@ -82,6 +90,7 @@ def convert(raw: object, subject: str) -> Input:
             return float(raw)
         except OverflowError:
             raise ValueError(f"{subject} is too large for a float64. Scale it down.") from None
+    raw = whole(raw)
     if isinstance(raw, torch.Tensor) and not (raw.is_complex() or raw.is_nested) and raw.layout == torch.strided:
         _check_size(raw.numel(), subject)
         copy = raw.detach().to(widest_float(raw.device), copy=True)

@@ -22,6 +22,8 @@ class RateTimer(Timer):
 
     def record(self, count: Any) -> None:
         """Check a count at once, and add it when its time is known."""
+        if self.is_by_hand:
+            self.follow_device(waits=True)
         is_plain = type(count) is int and count >= 0 and count < 1_000_000_000
         number = float(count) if is_plain else plain_float(count, self._accumulator.from_tensors)
         if not (number >= 0.0 and number < 1e300):
@@ -34,6 +36,7 @@ class RateTimer(Timer):
 
     def reset(self) -> None:
         super().reset()
+        self.follow_device(afresh=True)
         self.timeline.mark([self._measure_from], 0.0)
 
     def discard_next(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from ignite_meters.timing.device import is_capturing
+
 Clock: TypeAlias = Callable[[], float]
 Callback: TypeAlias = Callable[[Any], object]
 
@@ -22,7 +24,8 @@ class Timeline:
 
     On a device, and once sections are timed, a mark only takes its stamp and the rest waits for ``flush``. A device
     tells an instant's time only when it gets there. And a real step flushes the processor's caches, so that the work of
-    several marks for each step costs far less in a batch.
+    several marks for each step costs far less in a batch. While a CUDA graph is captured, a device's marks get no
+    stamp, and take the time of the one before.
     """
 
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
@@ -76,15 +79,16 @@ class Timeline:
         """Handle the marks that the device has reached or, with ``wait``, all of them."""
         pending, on_host = self._pending, self.device is None
         with self.lock:
-            if self._is_flushing:  # A callback has read a meter, and later marks must not overtake it.
+            # If a callback has read a meter, later marks must not overtake it.
+            if self._is_flushing or not pending or (not on_host and is_capturing()):
                 return
             try:
                 self._is_flushing = True
                 # Newest first: on one stream, that single wait covers all the others.
                 for event, *_ in reversed(pending.copy()) if wait and not on_host else ():
-                    if not event.query():
+                    if event and not event.query():
                         event.synchronize()
-                while pending and (on_host or pending[0][0].query()):
+                while pending and (on_host or not pending[0][0] or pending[0][0].query()):
                     stamp, section, callbacks, argument = pending.popleft()
                     now = stamp if on_host else self._time_of(stamp)
                     self.totals[self.section] += now - self.now
@@ -96,20 +100,28 @@ class Timeline:
 
     def present(self) -> float:
         """Handle all marks, and give the time as it is now. On a device that is in use, this waits."""
-        if self.device is not None and (self._pending or self._latest_event):
-            self.enter(self.open_section)
+        if self._pending or self._latest_event:
+            self.wait_for_device()
         self.flush()
         return self.clock() if self.device is None else self.now
 
+    def wait_for_device(self) -> None:
+        """Return when the device has done all that was launched so far."""
+        if self.device is not None:
+            self.enter(self.open_section)
+            self.flush()
+
     def _record_event(self) -> Any:
+        if is_capturing():
+            return None
         event: Any = self._spare_events.pop() if self._spare_events else torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         has_index = self.device is not None and self.device.index is not None
         event.record(*([torch.cuda.current_stream(self.device)] if has_index else []))
         return event
 
     def _time_of(self, event: Any) -> float:
-        before, self._latest_event = self._latest_event, event
-        if before is None:
+        before, self._latest_event = self._latest_event, event or self._latest_event
+        if before is None or event is None:
             return self.now
         now = self.now + float(before.elapsed_time(event)) / 1000
         self._spare_events.append(before)

@@ -1,12 +1,16 @@
 """One meter's time."""
 
 import time
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import torch
 
+from ignite_meters.timing.device import device_in_use, is_cuda_in_use, with_index
 from ignite_meters.timing.position import Listener
 from ignite_meters.timing.timeline import Clock, Timeline
+
+Device: TypeAlias = torch.device | Literal["auto"] | None
 
 
 class Timer(Listener):
@@ -20,26 +24,38 @@ class Timer(Listener):
     reads_sections = False
     is_prompt = False  # Whether it is called back as soon as a time is known, and not in batches.
 
-    def __init__(self, clock: Clock, device: torch.device | Literal["auto"] | None, warmup: int = 0) -> None:
+    def __init__(self, clock: Clock, device: Device, warmup: int = 0) -> None:
         self.timeline, self._device = Timeline(clock, None if isinstance(device, str) else device), device
+        self.is_by_hand = True  # Whether no run has taken it over, so that it must find its device itself.
         self.warmup_left, self.is_warm = warmup, warmup == 0  # Warm once the latest step was a real one.
         self.pauses = self._depth = 0
         self._left_out = self._paused_at = 0.0
         # Idle time is only taken out on waking, so a meter that is used by hand between runs still measures.
         self._idle_since: float | None = None
 
-    def wanted_device(self) -> torch.device | None:
-        if not isinstance(self._device, str):
-            return self._device
-        on_cuda = self.timeline.clock is time.perf_counter and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-        return torch.device("cuda") if on_cuda else None
+    def wanted_device(self, find_device: Callable[[], torch.device | None] = device_in_use) -> torch.device | None:
+        if isinstance(self._device, str):
+            return find_device() if self.timeline.clock is time.perf_counter else None
+        return self._device and with_index(self._device)
+
+    def follow_device(self, *, afresh: bool = False, waits: bool = False) -> None:
+        """Move to the device that this process has begun to use, if no run sees to that.
+
+        Looking for it is too slow for every update, so one that was found is kept until it is asked for ``afresh``.
+        With ``waits``, the work that the new device has queued counts as time that has passed.
+        """
+        is_found = not afresh and self._device == "auto" and self.timeline.device is not None and is_cuda_in_use()
+        if self.is_by_hand and not is_found and (device := self.wanted_device()) != self.timeline.device:
+            timeline = Timeline(self.timeline.clock, device)
+            if waits:
+                timeline.wait_for_device()
+            self.move_to(timeline)
 
     def move_to(self, timeline: Timeline) -> None:
-        if timeline is not self.timeline:
-            active, self.timeline = self.present(), timeline
-            timeline.defers |= self.reads_sections
-            timeline.most_pending = 0 if self.is_prompt else timeline.most_pending
-            timeline.mark([self._continue_from], active)
+        active, self.timeline = self.present(), timeline
+        timeline.defers |= self.reads_sections
+        timeline.most_pending = 0 if self.is_prompt else timeline.most_pending
+        timeline.mark([self._continue_from], active)
 
     def set_paused(self, is_paused: bool, cause: int) -> None:
         """Begin or end a pause. ``cause`` numbers the excluded engine, or is 0."""

@@ -1,4 +1,4 @@
-"""Saves and loads a tree. ``docs/checkpoints.md`` describes the format."""
+"""Saves and loads a tree."""
 
 import warnings
 from collections import OrderedDict
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from ignite_meters.distributed.groups import Group, counterpart
 from ignite_meters.distributed.transport import Operation, current_transport
 from ignite_meters.distributed.world import rank_and_size
 from ignite_meters.states.accumulator import Accumulator, View, settle
@@ -15,14 +16,7 @@ from ignite_meters.states.values import describe
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.leaf import Composite, Leaf
 from ignite_meters.tree.node import Node, Progress, flush_timelines, restart, walk
-
-VERSION = 1
-
-Snapshot = dict[str, Any]
-
-
-def pack_state(ranks: list[Snapshot], world_size: int, only_rank: int | None) -> "OrderedDict[str, Any]":
-    return OrderedDict(version=VERSION, world_size=world_size, rank=only_rank, ranks=ranks)
+from ignite_meters.tree.stored import Snapshot, pack_state, unpack_state
 
 
 def save(node: Node, gathers: bool) -> "OrderedDict[str, Any]":
@@ -44,7 +38,7 @@ def _snapshot(node: Node) -> Snapshot:
     sync = node.sync
     return {
         "meter": node.spec.kind,
-        "merged": isinstance(sync, bool) or rank_and_size()[0] in sync,
+        "group": 0 if isinstance(sync, bool) else sync[0] if rank_and_size()[0] in sync else None,
         "epoch": node.progress.epoch,
         "epoch_ended": node.progress.ended,
         **_accumulator_of(node).dump(),
@@ -81,7 +75,7 @@ def stage_load(node: Node, state: object) -> Commit:
     if not isinstance(state, Mapping):
         raise TypeError(f"{node.label}: load_state_dict needs the dict from state_dict(), but got {describe(state)}.")
     try:
-        return _stage(node, _unpack_state(node.face.translate(state) if node.face else state, node.label))
+        return _stage(node, _snapshots_in(node.face.translate(state) if node.face else state, node.label))
     except DamagedStateError as error:
         raise ValueError(
             f"{node.label}: cannot load this state, which is damaged or not this meter's: {error}. "
@@ -89,20 +83,8 @@ def stage_load(node: Node, state: object) -> Commit:
         ) from None
 
 
-def _unpack_state(state: Mapping[str, Any], label: str) -> _Snapshots:
-    (rank, size), saved = rank_and_size(), Saved(state)
-    version = saved.take("version", int)
-    if version > VERSION:
-        raise ValueError(
-            f"{label}: the state has format version {version}, which is newer than this release's {VERSION}. "
-            "Upgrade ignite_meters."
-        )
-    saved.require(version >= 1, f"the version is {version}")
-    ranks, saved_size = saved.take("ranks", list), saved.take("world_size", int)
-    only_rank = saved.take("rank", int, type(None))
-    saved.require(saved_size >= 1 and len(ranks) == (saved_size if only_rank is None else 1), "ranks are missing")
-    saved.require(only_rank is None or 0 <= only_rank < saved_size, f"the rank is {only_rank}")
-    snapshots = [Saved(each, f"the state of rank {index}") for index, each in enumerate(ranks)]
+def _snapshots_in(state: Mapping[str, Any], label: str) -> _Snapshots:
+    (rank, size), (snapshots, saved_size, only_rank) = rank_and_size(), unpack_state(state, label)
     if only_rank is None:
         return _Snapshots(snapshots, rank if saved_size == size else None)
     if only_rank != rank:
@@ -136,17 +118,27 @@ def _stage(node: Node, snapshots: _Snapshots) -> Commit:
 
 def _own_share(node: Node, snapshots: _Snapshots) -> View:
     """Give the part of what the ranks saved that falls to this one."""
-    accumulator = _accumulator_of(node)
-    loaded = [None if saved is None else accumulator.load(saved) for saved in snapshots.by_rank]
-    pairs = zip(loaded, snapshots.by_rank, strict=True)
-    merged = [each for each, saved in pairs if each and saved and saved.take("merged", bool)]
-    if snapshots.own is not None:
-        return loaded[snapshots.own] or accumulator.spread([], 0, 1)
-    (rank, size), sync = rank_and_size(), node.sync
-    workers = range(size) if isinstance(sync, bool) else sync
-    if rank not in workers:
+    accumulator, (rank, size), sync = _accumulator_of(node), rank_and_size(), node.sync
+    loaded = {at: accumulator.load(saved) for at, saved in enumerate(snapshots.by_rank) if saved is not None}
+    by_first: dict[int | None, Group] = {}
+    for at, saved in enumerate(snapshots.by_rank):
+        # A member that `default` made may be missing on some ranks, whose group is then not known.
+        first = -1 if saved is None else saved.take("group", int, type(None))
+        by_first[first] = (*by_first.get(first, ()), at)
+    earlier = [ranks for first, ranks in by_first.items() if first is not None and first >= 0]
+    group = tuple(range(size)) if isinstance(sync, bool) else sync
+    if (own := snapshots.own) is not None:
+        is_as_before = not earlier or tuple(each for each in group if each in loaded) in earlier
+        if sync is False or len(snapshots.by_rank) != size or is_as_before:
+            return loaded.get(own) or accumulator.spread([], 0, 1)
+    if rank not in group or not earlier:
         return accumulator.spread([], 0, 1)
-    return accumulator.spread(merged, workers.index(rank), len(workers))
+    at = counterpart(group, size, earlier)
+    candidates = [[loaded[each] for each in ranks] for ranks in (earlier[at:] + earlier[:at])]
+    # Where the stages of a pipeline have become fewer, the one that had the values may be another.
+    is_regrouped = len(earlier) > size // len(group)
+    views = next((each for each in candidates if is_regrouped and not all(v.is_empty for v in each)), candidates[0])
+    return accumulator.spread(views, group.index(rank), len(group))
 
 
 def _stage_parts(node: Node, snapshots: _Snapshots) -> list[Commit]:

@@ -28,6 +28,9 @@ class Leaf(Node, Generic[S]):
     def check(self, value: object, weight: object = 1.0) -> object:
         return self.accumulator.check(value, weight)
 
+    def is_fed_elsewhere(self) -> bool:
+        return self.accumulator.is_fed_on_some_rank and not isinstance(self.accumulator.state, PerRank)
+
     def reader(self, request: Request) -> Read:
         stat = request.stat or self.spec.stat
         view = request.ask(self, names_in(stat))

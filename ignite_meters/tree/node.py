@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
+from ignite_meters.distributed.groups import Sync
 from ignite_meters.distributed.origin import Birthplace, Origin
-from ignite_meters.distributed.reading import Sync
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.position import Listener, Trigger
@@ -72,6 +72,7 @@ class Node:
     is_timed_by_user = False  # Whether an epoch's last handlers may still add to it.
     is_restarting = False  # Whether the reset that is going on begins a period of a run, and was not asked for by hand.
     excluded_engines = 0
+    complaint: str | None = None  # Why its selector had nothing to work on, in this epoch.
 
     def __init__(self, spec: Spec, face: Face | None = None) -> None:
         self.spec, self.face, self.progress = spec, face, Progress()
@@ -130,6 +131,10 @@ class Node:
 
     def is_alone(self) -> bool:
         return self.sync is False or not has_peers()
+
+    def is_fed_elsewhere(self) -> bool:
+        """Say whether the latest report had a value for it from any rank, as from one stage of a pipeline."""
+        return any(edge.child.is_fed_elsewhere() for edge in self.children.values())
 
     def select(self, update: Callable[..., object]) -> Feed:
         """Give a function that passes a step's value to ``update``, with its weight if one is selected."""

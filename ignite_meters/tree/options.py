@@ -3,17 +3,21 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, TypeAlias, TypedDict, TypeGuard
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeGuard, Union
 
-from ignite_meters.distributed.reading import Sync
+from ignite_meters.distributed.groups import Replicas, Sync, ranks_of
 from ignite_meters.states.percentiles import fraction_of
 from ignite_meters.states.values import describe
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.tree.selectors import Selector
 
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+    from torch.distributed.device_mesh import DeviceMesh
+
 Stat: TypeAlias = str | tuple[str, ...]
 StatLike: TypeAlias = str | Sequence[str] | None
-SyncLike: TypeAlias = bool | Collection[int]
+SyncLike: TypeAlias = Union[bool, Collection[int], "ProcessGroup", "DeviceMesh"]
 Policy: TypeAlias = Literal["propagate", "skip", "raise"]
 Period: TypeAlias = Literal["epoch", "run"]
 
@@ -91,12 +95,17 @@ def check_whole(label: str, name: str, number: object, least: int, most: int | N
 
 
 def check_sync(label: str, sync: object) -> Sync:
-    if isinstance(sync, bool):
+    if isinstance(sync, bool | Replicas):
         return sync
     if isinstance(sync, Collection) and len(sync) and all(is_whole(rank) and rank >= 0 for rank in sync):
         return tuple(sorted({int(rank) for rank in sync}))
+    if (ranks := ranks_of(sync, label)) is not None:
+        return ranks
     error = ValueError if isinstance(sync, list | tuple) else TypeError
-    raise error(f"{label}: sync must be True, False or a list of ranks such as [0, 2], but got {describe(sync)}.")
+    raise error(
+        f"{label}: sync must be True, False, a list of ranks such as [0, 2], a process group or a DeviceMesh, but got "
+        f"{describe(sync)}."
+    )
 
 
 def has_stat(known: Collection[str], name: str) -> bool:

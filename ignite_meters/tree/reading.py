@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ignite_meters.distributed.groups import Sync
 from ignite_meters.distributed.layout import Address
-from ignite_meters.distributed.reading import Channel, Query, Sync, Views, read_merged, require_known_ranks
+from ignite_meters.distributed.reading import Channel, Query, Views, read_merged, require_known_ranks
 from ignite_meters.distributed.transport import Operation
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator, View, settle
@@ -126,7 +127,7 @@ class Reader:
 def _query(path: Path, leaf: Any, stats: tuple[str, ...], request: Request) -> Query:
     sync, policy = leaf.sync if request.sync is None else request.sync, leaf.nonfinite
     # The description holds all that must be the same on the ranks, for their states to be merged.
-    options = {"stat": "+".join(stats), "last": request.last, "sync": not isinstance(sync, bool) and list(sync)}
+    options = {"stat": "+".join(stats), "last": request.last, "sync": not isinstance(sync, bool) and "some ranks"}
     chosen = [f"{name}={value}" for name, value in options.items() if value]
     chosen += [] if policy == "propagate" else [f"nonfinite={policy}"]
     description = f"{leaf.spec.kind}{leaf.accumulator.state.settings()} ({', '.join(chosen)})"
@@ -146,7 +147,7 @@ def compute(node: Node, request: Request, channel: Callable[[], Channel]) -> Any
     lent = _lent_views.get() if request.sync is None and request.last is None else None
     if lent is not None and all(query.accumulator in lent for query in reader.queries):
         views: Views = [lent[query.accumulator] for query in reader.queries]
-    elif (node.sync if request.sync is None else request.sync) and has_peers():
+    elif (node.sync if request.sync is None else request.sync) is not False and has_peers():
         reader.flush()
         views, _ = read_merged(reader, channel(), Operation(node.label, "compute()", node.origin))
     else:

@@ -1,14 +1,13 @@
 """How a meter finds its value in a step."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeAlias, cast
 
 from ignite_meters.states.values import MAX_DEPTH, MAX_KEYS, describe
 
-Labelled: TypeAlias = Any  # Whatever has the `label` that errors name.
+Labelled: TypeAlias = Any  # Whose selector it is: a node, or what stands in for one.
 
 _KEYS_SHOWN = 30
 
@@ -80,8 +79,9 @@ class Selector:
         """Give a function from a step to the value, or to None when the step has none."""
         return lambda step: step.output
 
-    def end_epoch(self, owner: Labelled) -> None:
-        """Warn about what only a whole epoch can show."""
+    def end_epoch(self, owner: Labelled) -> str | None:
+        """Say what a whole epoch has lacked. It becomes a warning unless another rank had it."""
+        return None
 
 
 WHOLE_OUTPUT = Selector()
@@ -129,11 +129,11 @@ class Key(Selector):
             self._seen.update(dict.fromkeys(map(str, islice(entries, max(0, _KEYS_SHOWN - len(self._seen))))))
         return None
 
-    def end_epoch(self, owner: Labelled) -> None:
+    def end_epoch(self, owner: Labelled) -> str | None:
         found, seen, self.was_found, self._seen = self.was_found, self._seen, False, None
-        if not found and seen is not None:
-            message = f"{owner.label}: no step of this epoch gave the key {self.key!r}. The keys seen: {list(seen)}."
-            warnings.warn(message, stacklevel=2)
+        if found or seen is None:
+            return None
+        return f"{owner.label}: no step of this epoch gave the key {self.key!r}. The keys seen: {list(seen)}."
 
 
 class Function(Selector):
@@ -157,9 +157,18 @@ class Function(Selector):
             try:
                 return function(source)
             except Exception as error:
-                raise ValueError(f"{owner.label}: {self.explain(source, error)}") from error
+                complaint = f"{owner.label}: {self.explain(source, error)}"
+                if source is not None or step.engine is None or owner.is_alone():
+                    raise ValueError(complaint) from error
+                owner.complaint = complaint  # Most stages of a pipeline get no batch, and give no output.
+                return None
 
         return select
+
+    def end_epoch(self, owner: Labelled) -> str | None:
+        complaint: str | None = owner.complaint
+        owner.complaint = None
+        return complaint
 
     def explain(self, source: Any, error: Exception) -> str:
         entries = entries_of(source)

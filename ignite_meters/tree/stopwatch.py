@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
-import torch
-
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.states.sketch import Laps
+from ignite_meters.timing.device import is_capturing
 from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.timing.timer import Timer
+from ignite_meters.timing.timer import Device, Timer
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec
@@ -21,16 +20,18 @@ Between = tuple[Sequence[Trigger], Sequence[Trigger]]
 class _LapTimer(Timer):
     """Hands each lap's active seconds and item count to ``record``, as soon as they are known without waiting."""
 
-    def __init__(self, clock: Clock, device: torch.device | None, record: Callable[..., object] | None) -> None:
+    def __init__(self, clock: Clock, device: Device, record: Callable[..., object] | None) -> None:
         super().__init__(clock, device)
         self.started_at, self._record, self._resets = 0.0, record, 0
 
     def start(self, carried: float) -> None:
+        self.follow_device()
         self.timeline.mark([self._start], carried)
 
     def stop(self, items: object) -> None:
-        self.timeline.mark([self._stop], (items, self._resets))
-        self.timeline.flush(wait=False)
+        if self.timeline.device is None or not is_capturing():  # What a graph captures does not run now.
+            self.timeline.mark([self._stop], (items, self._resets))
+            self.timeline.flush(wait=False)
 
     def reset(self) -> None:
         with self.timeline.lock:
@@ -53,7 +54,7 @@ class StopwatchLeaf(Leaf[Laps], Listener):
     _saved_epoch: int | None = None
 
     def __init__(
-        self, spec: Spec, face: Face, state: Laps, clock: Clock, cuda: torch.device | None, between: Between | None
+        self, spec: Spec, face: Face, state: Laps, clock: Clock, cuda: Device, between: Between | None
     ) -> None:
         super().__init__(spec, face, state)
         # The host's timer is there in any case, since only it can tell a running lap's time without waiting.

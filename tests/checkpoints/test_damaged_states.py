@@ -1,6 +1,5 @@
 """A state that cannot be trusted is refused, and the meter keeps what it had."""
 
-import copy
 from collections.abc import Mapping
 
 import ignite.metrics
@@ -37,14 +36,21 @@ def assert_refused(entry, clock, states, complaint="", error_type=ValueError):
 
 def places(node, path=()):
     """Give the path and the value of everything in a state."""
-    children = node.items() if isinstance(node, Mapping) else enumerate(node) if isinstance(node, list) else ()
+    children = node.items() if isinstance(node, Mapping) else enumerate(node) if isinstance(node, list | tuple) else ()
     for key, child in children:
         yield (*path, key), child
         yield from places(child, (*path, key))
 
 
+def with_lists(node):
+    """Copy a state into a form that can be changed."""
+    if isinstance(node, Mapping):
+        return {key: with_lists(child) for key, child in node.items()}
+    return list(map(with_lists, node)) if isinstance(node, list | tuple) else node
+
+
 def changed(state, path, change):
-    state = parent = copy.deepcopy(state)
+    state = parent = with_lists(state)
     for key in path[:-1]:
         parent = parent[key]
     change(parent, path[-1])
@@ -72,7 +78,7 @@ def test_another_meters_state(entry, clock):
 @every_meter
 def test_a_newer_version(entry, clock):
     state = state_of(entry, clock)
-    assert_refused(entry, clock, [("version 2", {**state, "version": 2})], complaint="version")
+    assert_refused(entry, clock, [("the next", {**state, "version": state["version"] + 1})], complaint="version")
 
 
 @every_meter
@@ -107,7 +113,7 @@ def test_a_truncated_tensor(name, clock):
 
 @every_meter
 def test_a_state_holds_only_plain_values_and_tensors(entry, clock):
-    plain = {dict, list, str, int, float, bool, type(None), torch.Tensor}
+    plain = {dict, list, tuple, str, int, float, bool, type(None), torch.Tensor}
     assert {type(value) for _, value in places(state_of(entry, clock))} <= plain
 
 

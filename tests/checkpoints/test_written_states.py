@@ -1,6 +1,6 @@
-"""What is saved today is still format version 1, entry for entry.
+"""What is saved today is format version 2, entry for entry, and what earlier versions saved loads whole.
 
-The sample holds ``{1: [write(0)], 2: [write(0), write(1)]}`` from the first release. It is never made again.
+Each sample holds ``{1: [write(0)], 2: [write(0), write(1)]}`` from a release of its version. It is never made again.
 """
 
 import gzip
@@ -32,8 +32,6 @@ from tests.support.catalogue import CATALOGUE, random_steps
 from tests.support.clock import FakeClock
 from tests.support.engines import echo_engine
 from tests.support.ranks import run_ranks
-
-SAMPLE = Path(__file__).with_name("written_version_1.pt.gz")
 
 
 def make_meters(clock):
@@ -84,31 +82,35 @@ def entries(thing, path=()):
     """Give every leaf of a state by its path, which ends in the leaf's type."""
     if isinstance(thing, torch.Tensor):
         return entries(thing.flatten().tolist(), (*path, thing.dtype, thing.shape))
-    if not isinstance(thing, Mapping | list) or not thing:
+    if not isinstance(thing, Mapping | list | tuple) or not thing:
         return {(*path, type(thing)): repr(thing) if isinstance(thing, Mapping | list) else thing}
     children = thing.items() if isinstance(thing, Mapping) else enumerate(thing)
     return {found: leaf for key, child in children for found, leaf in entries(child, (*path, key)).items()}
 
 
-@pytest.fixture(scope="module")
-def sample():
-    return torch.load(io.BytesIO(gzip.decompress(SAMPLE.read_bytes())), weights_only=True)
+def read_sample(version):
+    packed = Path(__file__).with_name(f"written_version_{version}.pt.gz").read_bytes()
+    return torch.load(io.BytesIO(gzip.decompress(packed)), weights_only=True)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_what_is_written_equals_the_sample(sample, ranks):
-    written, expected = entries(run_ranks(write, 2) if ranks == 2 else [write(0)]), entries(sample[ranks])
+def test_what_is_written_equals_the_sample(ranks):
+    written, expected = entries(run_ranks(write, 2) if ranks == 2 else [write(0)]), entries(read_sample(2)[ranks])
     assert written.keys() == expected.keys()
     differing = {path: (leaf, expected[path]) for path, leaf in written.items() if leaf != expected[path]}
     assert {path: pair for path, pair in differing.items() if pair[0] != pytest.approx(pair[1], nan_ok=True)} == {}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_the_numbers_in_the_sample_load_whole(sample, clock):
-    def numbers(state):
-        return {path: leaf for path, leaf in entries(state).items() if "state" in path}
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_numbers_in_the_sample_load_whole(version, clock):
+    def named(path):
+        return tuple("ranks" if key == "rank 0" else key for key in path)  # As version 1 has a rank's own snapshot.
 
-    for states in sample[1][0]:
+    def numbers(state):
+        return {named(path): leaf for path, leaf in entries(state).items() if "state" in path}
+
+    for states in read_sample(version)[1][0]:
         for name, meter in make_meters(clock).items():
             meter.load_state_dict(states[name])
             assert numbers(meter.state_dict()) == numbers(states[name]), name

@@ -80,7 +80,7 @@ def test_events_are_reused(device):
     assert device.events < 1000
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.gpu
 def test_queued_kernels_are_compute_on_a_real_gpu():
     matrix = torch.randn(4096, 4096, device="cuda")
     trainer = Engine(lambda engine, batch: {"loss": sum((matrix @ matrix).mean() for _ in range(10))})

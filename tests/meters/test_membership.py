@@ -26,7 +26,7 @@ def test_a_popped_member_is_as_it_was_made():
     engine = echo_engine()
     member.attach(engine)
     assert engine.run([1.25]).metrics == {"mean": 1.25}
-    assert member.state_dict()["rank"] is None
+    assert "ranks" in member.state_dict()
     member.update(math.nan)
     with pytest.raises(TypeError, match=r"^Mean: "):
         member.update("text")

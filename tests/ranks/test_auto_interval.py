@@ -2,13 +2,15 @@
 
 from itertools import pairwise
 
+import numpy as np
 import pytest
+import torch
 import torch.distributed as dist
 from ignite.engine import Engine, Events
 
-from ignite_meters import Sum, Throughput
+from ignite_meters import Sum, Throughput, monitor
 from tests.support.clock import FakeClock
-from tests.support.ranks import run_ranks
+from tests.support.ranks import leaving_together, run_ranks
 
 
 def reporting_iterations(rank, seconds_by_rank):
@@ -43,7 +45,7 @@ def gaps(reported, first, last):
     return {later - earlier for earlier, later in pairwise(reported) if first <= earlier and later <= last}
 
 
-def test_slow_steps_report_each_time():
+def test_slow_steps_report_each_time_if_nobody_has_to_wait():
     assert agreed_reports([1] * 6, [1] * 6) == [1, 2, 3, 4, 5, 6]
 
 
@@ -90,3 +92,58 @@ def share_of_time_in_reports(rank):
 def test_costly_reports_are_spaced_out_to_under_one_percent_of_the_time():
     for share in run_ranks(share_of_time_in_reports, 2):
         assert 0.003 < share < 0.01  # Values are never staler than 2.5 s, which is 250 of these steps.
+
+
+ATTACH = {
+    "nothing": lambda engine, clock: None,
+    "a rate": lambda engine, clock: Throughput(int, clock=clock).attach(engine, every="auto"),
+    "monitor": lambda engine, clock: monitor(engine, progress_bar=False, clock=clock),
+    "every step": lambda engine, clock: Throughput(int, clock=clock).attach(engine),
+}
+
+
+def seconds_with_accumulation(rank):
+    """Run micro-steps of 0.15 to 0.55 s, of which only every eighth makes the ranks meet."""
+    took = {}
+    for name, attach in ATTACH.items():
+        clock, seconds = FakeClock(), iter(np.random.default_rng(rank).uniform(0.15, 0.55, 320))
+
+        def step(engine, batch, clock=clock, seconds=seconds):
+            clock.advance(next(seconds))
+            if engine.state.iteration % 8 == 0:
+                dist.all_reduce(torch.zeros(1))
+            return 1
+
+        engine, began = Engine(step), clock.now
+        attach(engine, clock)
+        with leaving_together(clock):
+            engine.run([[0]] * 320)
+        took[name] = clock.now - began
+    return took
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_it_does_not_undo_gradient_accumulation(ranks):
+    took = run_ranks(seconds_with_accumulation, ranks)[0]
+    assert took["every step"] > 1.1 * took["nothing"]
+    assert took["a rate"] < 1.01 * took["nothing"]
+    assert took["monitor"] < 1.01 * took["nothing"]
+
+
+def reports_after_one_long_wait(rank):
+    clock = FakeClock()
+    engine = Engine(lambda engine, batch: clock.advance(600 if rank and engine.state.iteration == 5 else 1) or 1)
+    Throughput(int, stat="count", clock=clock).attach(engine, "steps", every="auto")
+    fresh = []
+    engine.add_event_handler(
+        Events.ITERATION_COMPLETED,
+        lambda: fresh.append(engine.state.metrics["steps"] == 2 * ((engine.state.iteration - 1) % 50 + 1)),
+    )
+    with leaving_together(clock):
+        engine.run(range(50), max_epochs=6)
+    return fresh
+
+
+def test_one_long_wait_does_not_silence_the_rest_of_the_run():
+    fresh = run_ranks(reports_after_one_long_wait, 2)[0]
+    assert all(fresh[:5] + fresh[-20:])

@@ -119,7 +119,7 @@ DIFFERENT_METERS = {
     "another class": lambda rank: {"a": (Mean, Sum)[rank]()},
     "another stat": lambda rank: {"a": Window(stat=("mean", "median")[rank])},
     "another alpha": lambda rank: {"a": RunningAverage(output_transform=float, alpha=(0.5, 0.9)[rank])},
-    "other peers": lambda rank: {"a": Mean(sync=[rank])},
+    "other peers": lambda rank: {"a": Mean(sync=[0] if rank else True)},
 }
 
 

@@ -3,11 +3,12 @@
 import random
 
 import pytest
-from ignite.engine import Events
+from ignite.engine import Engine, Events
 from ignite.metrics import Average
 
-from ignite_meters import Mean, Meters, RunningAverage, Sum
+from ignite_meters import Mean, Meters, RunningAverage, Sum, Throughput
 from tests.ranks.jobs import echo_engine, record_metrics
+from tests.support.clock import FakeClock
 from tests.support.ranks import run_ranks
 
 pytestmark = pytest.mark.usefixtures("shared_ranks")
@@ -230,3 +231,22 @@ def smooth_an_ignite_metric(rank):
 
 def test_a_source_metrics_own_collectives_may_come_between_reports():
     assert run_ranks(smooth_an_ignite_metric, 2) == [{"smooth": 5, "sum": 20}] * 2
+
+
+def rate_around_a_validation(rank, lengths, seconds, validating):
+    clock = FakeClock()
+    trainer, evaluator = (Engine(lambda engine, batch: clock.advance(seconds[rank]) or 1) for _ in range(2))
+    rate = Throughput(int, window=20, clock=clock)
+    rate.attach(trainer, "rate")
+    rate.exclude(evaluator)
+    if rank in validating:
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: evaluator.run(range(50)))
+    return trainer.run(range(lengths[rank]), max_epochs=2).metrics["rate"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "validating", "expected"),
+    [((0.02, 0.02), (), 60), ((0.02, 0.02), (0, 1), 60), ((0.02, 0.04), (0, 1), 30), ((0.02, 0.02), (0,), 60)],
+)
+def test_a_pause_in_the_short_ranks_window_does_not_make_its_time_the_runs(seconds, validating, expected):
+    assert run_ranks(rate_around_a_validation, 2, (4, 30), seconds, validating) == pytest.approx([expected] * 2)

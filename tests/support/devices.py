@@ -2,11 +2,8 @@
 
 from types import SimpleNamespace
 
-import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 _READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "__index__", "nonzero"}
 

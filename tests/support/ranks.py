@@ -17,6 +17,7 @@ import socket
 import sys
 import time
 import traceback
+from unittest import mock
 
 import ignite.distributed as idist
 import pytest
@@ -78,6 +79,21 @@ def sharing_launches():
     finally:
         for launch in _shared.pop().values():
             launch.__exit__(None)
+
+
+@contextlib.contextmanager
+def leaving_together(clock):
+    """Make every all-reduce end at the time of the rank that came to it last, on the ranks' fake clocks."""
+    all_reduce = dist.all_reduce
+
+    def all_reduce_and_wait(*args, **kwargs):
+        now = torch.tensor(clock.now, dtype=torch.float64)
+        all_reduce(now, dist.ReduceOp.MAX)
+        clock.now = now.item()
+        return all_reduce(*args, **kwargs)
+
+    with mock.patch.object(dist, "all_reduce", all_reduce_and_wait):
+        yield
 
 
 class _Launch:

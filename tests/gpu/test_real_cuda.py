@@ -7,10 +7,9 @@ import torch
 
 from ignite_meters import Mean, Stopwatch
 from tests.support.catalogue import CATALOGUE, Step, random_steps
-from tests.support.devices import needs_cuda
 from tests.support.engines import echo_engine
 
-pytestmark = [needs_cuda, pytest.mark.filterwarnings("ignore:Synchronization debug mode")]
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:Synchronization debug mode")]
 
 # About a tenth of a second of work.
 BUSY_CYCLES = 200_000_000

@@ -1,0 +1,58 @@
+"""The stored form of the ranks' snapshots, in each version of the format. ``docs/checkpoints.md`` describes it."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ignite_meters.states.saved import Saved
+
+VERSION = 2
+
+Snapshot = dict[str, Any]
+
+
+def pack_state(snapshots: Sequence[Snapshot], world_size: int, only_rank: int | None) -> "OrderedDict[str, Any]":
+    # torch.distributed.checkpoint takes lists and dicts apart, and needs the same pieces in the meter that loads them.
+    # It takes a tuple whole. And it keeps one rank's entry for each key, so a rank's own state needs a key of its own.
+    key = "ranks" if only_rank is None else f"rank {only_rank}"
+    return OrderedDict({"version": VERSION, "world_size": world_size, key: tuple(snapshots)})
+
+
+class Unpacked(NamedTuple):
+    snapshots: list[Saved]
+    world_size: int
+    only_rank: int | None
+
+
+def unpack_state(state: Mapping[str, Any], label: str) -> Unpacked:
+    saved = Saved(state)
+    version, world_size = saved.take("version", int), saved.take("world_size", int)
+    if version > VERSION:
+        raise ValueError(
+            f"{label}: the state has format version {version}, which is newer than this release's {VERSION}. "
+            "Upgrade ignite_meters."
+        )
+    saved.require(version >= 1, f"the version is {version}")
+    if version == 1:
+        only_rank = saved.take("rank", int, type(None))
+        snapshots = [_from_version_1(each) for each in saved.take("ranks", list)]
+    else:
+        key = next((key for key in state if re.fullmatch(r"rank \d+", str(key))), "ranks")
+        only_rank, snapshots = None if key == "ranks" else int(key.split()[1]), saved.take(key, tuple, list)
+    saved.require(world_size >= 1 and len(snapshots) == (world_size if only_rank is None else 1), "ranks are missing")
+    saved.require(only_rank is None or only_rank >= 0, f"the rank is {only_rank}")
+    checked = [Saved(each, f"the state of rank {index}") for index, each in enumerate(snapshots)]
+    return Unpacked(checked, world_size, only_rank)
+
+
+def _from_version_1(snapshot: object) -> Snapshot:
+    """Version 1 knew of one group only. Where torch.distributed.checkpoint stored it, its empty dicts are gone."""
+    saved = Saved({"state": {}, "notes": {}, "parts": {}, **Saved(snapshot).entries})
+    state = saved.section("state").entries
+    return {
+        **{key: entry for key, entry in saved.entries.items() if key != "merged"},
+        "group": 0 if saved.take("merged", bool) else None,
+        "state": {"fields": {}, **state} if "shape" in state else state,
+        "parts": {name: _from_version_1(part) for name, part in saved.section("parts").entries.items()},
+    }
