@@ -9,6 +9,7 @@ nav:
   - Meters: meters.md
   - Attaching: attaching.md
   - Several workers: distributed.md
+  - FSDP and meshes: parallelism.md
   - Checkpoints: checkpoints.md
   - Diagnosis: diagnosis.md
   - Migrating: migrating.md

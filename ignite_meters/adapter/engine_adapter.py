@@ -1,5 +1,6 @@
 """Lets an engine drive a loop."""
 
+import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,6 +12,7 @@ from ignite.engine import Engine, Events
 from ignite_meters.adapter import ignite_internals as internals
 from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
+from ignite_meters.adapter.samplers import padding_of
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
 from ignite_meters.timing.device import is_cuda_in_use
@@ -39,6 +41,7 @@ class EngineAdapter:
         # A run that is under way can no longer be watched, so its events must stand in.
         self._is_unwatched = internals.is_running(engine)
         self._batch = self._collated = _NOTHING
+        self._has_warned_of_padding = False
         self.loop = Loop(self, _stage_of(engine))
         internals.watch_runs(engine, self)
 
@@ -143,6 +146,10 @@ class EngineAdapter:
         self.loop.start_epoch()
         self.loop.plan()
         self._handlers.refresh(self._engine())
+        is_at_risk = self.loop.reporter.merges and not self._has_warned_of_padding
+        if is_at_risk and (padding := padding_of(self._engine().state.dataloader)):
+            self._has_warned_of_padding = True
+            warnings.warn(padding, stacklevel=2)
 
     def _keep_batch(self) -> None:
         self._batch = self._engine().state.batch

@@ -1,7 +1,7 @@
 """The progress bar of ``monitor``.
 
 Ignite's ``ProgressBar`` formats and draws on every iteration, which alone costs more than 1% of a 10 ms step.
-This one is drawn when there are new values.
+This one is drawn when there are new values, and between rare reports once a second, so that it keeps moving.
 """
 
 import math
@@ -20,6 +20,7 @@ from ignite_meters.timing.position import Position
 _WIDEST = 100
 _NARROWEST_BAR = 6
 _REDRAW_SECONDS = 0.1
+_STILLEST_SECONDS = 1.0
 
 
 def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
@@ -52,6 +53,7 @@ class Bar(Sink):
     def __init__(self) -> None:
         self._line: tqdm[Any] | None = None
         self._drawn_at, self._is_wanted = -math.inf, False
+        self._values: Mapping[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bar, ()
@@ -59,7 +61,13 @@ class Bar(Sink):
     def epoch_started(self, position: Position) -> None:
         self._is_wanted = rank_and_size()[0] == 0
 
+    def step_ended(self, position: Position) -> None:
+        if self._line is not None and time.monotonic() - self._drawn_at >= _STILLEST_SECONDS:
+            self.write(position, self._values)
+            self._drawn_at -= _REDRAW_SECONDS  # This step's report may be next.
+
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
+        self._values = values
         done, final = position.iteration - position.epoch_start, not position.in_epoch
         if not (self._is_wanted and done > 0 and (final or time.monotonic() - self._drawn_at >= _REDRAW_SECONDS)):
             return

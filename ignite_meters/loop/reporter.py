@@ -69,6 +69,10 @@ class Reporter:
         self._is_always_due_alone = self._is_always_due and self._peers is None
         self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in self._paced)
 
+    @property
+    def merges(self) -> bool:
+        return self._peers is not None
+
     def _greet_peers(self) -> None:
         """Meet the other ranks once in each run. A handler of its start may be what makes their group."""
         self._find_peers()

@@ -54,12 +54,9 @@ def train_and_send(rank, backend, device, path):
 
 
 @pytest.mark.parametrize(
-    ("backend", "device"),
-    [
-        ("gloo", "cpu"),
-        *(pytest.param(name, "cuda:0", marks=pytest.mark.gpu) for name in ("nccl", "cpu:gloo,cuda:nccl")),
-    ],
+    "backend", ["gloo", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("nccl", "cpu:gloo,cuda:nccl"))]
 )
-def test_one_rank(backend, device, tmp_path):
+def test_one_rank(backend, tmp_path):
+    device = "cpu" if backend == "gloo" else "cuda:0"
     (result,) = run_ranks(train_and_send, 1, backend, device, tmp_path / "store", timeout=120, sync_ignite=False)
     assert result == (pytest.approx(1, rel=1e-5), (["an object"], [0.1, 2.0]))
