@@ -19,6 +19,12 @@ def default_store() -> Any:
     return dist.distributed_c10d._get_default_store()
 
 
+def checks_collectives() -> bool:
+    """Say whether ``TORCH_DISTRIBUTED_DEBUG=DETAIL`` is in force."""
+    c10d = torch._C._distributed_c10d
+    return c10d.get_debug_level() == c10d.DebugLevel.DETAIL
+
+
 def group_timeout() -> float:
     group: Any = dist.group.WORLD
     try:

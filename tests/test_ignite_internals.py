@@ -1,5 +1,6 @@
 """What adapter/ignite_internals.py assumes of Ignite's private parts, and torch_internals.py of PyTorch's."""
 
+import ignite.distributed as idist
 import pytest
 import torch
 from ignite.engine import Engine, Events
@@ -90,3 +91,13 @@ def group_facts(rank):
 
 def test_the_process_group_shows_its_timeout_and_store():
     assert run_ranks(group_facts, 2, group_timeout=17) == [(17, 0, False)] * 2
+
+
+def let_idist_look(rank):
+    before = world.idist_knows_group()
+    idist.get_rank()
+    return before, world.idist_knows_group()
+
+
+def test_idist_shows_whether_it_has_found_the_group():
+    assert run_ranks(let_idist_look, 2, sync_ignite=False) == [(False, True)] * 2
