@@ -24,10 +24,14 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def torchrun(script, directory, nodes, ranks_per_node):
+def torchrun(script, directory, nodes, ranks_per_node, restarts=0):
     """Run the script to its end, and return what each rank wrote."""
     command = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}", f"--nproc-per-node={ranks_per_node}"]
-    command += [f"--master-addr={LOOPBACK}", f"--master-port={free_port()}"]
+    if restarts:  # Only a dynamic rendezvous tells one node that another has restarted.
+        command += [f"--max-restarts={restarts}", "--rdzv-backend=c10d", f"--rdzv-endpoint={LOOPBACK}:{free_port()}"]
+        command += [f"--local-addr={LOOPBACK}"]
+    else:
+        command += [f"--master-addr={LOOPBACK}", f"--master-port={free_port()}"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE, "OMP_NUM_THREADS": "1"}
     environment["PYTHONPATH"] = str(Path(ignite_meters.__file__).parents[1])  # The package need not be installed.
     log = directory / "torchrun.log"
@@ -66,3 +70,13 @@ def test_two_nodes_agree_and_their_checkpoint_loads_in_one_process(tmp_path):
     total = ignite_meters.Sum()
     total.load_state_dict(torch.load(checkpoint, weights_only=True)["sum"])
     assert total.compute() == 4321
+
+
+def test_two_nodes_go_on_after_one_has_failed(tmp_path):
+    first, second = torchrun("restarted_job.py", tmp_path, nodes=2, ranks_per_node=1, restarts=1)
+    assert {first["restarts"], second["restarts"]} == {0, 1}
+    assert first["metrics"] == second["metrics"] == {"total": 6}
+    # Rank 1 came late, and what it had left in the store did not stand in for it.
+    assert first["old keys"]
+    (warning,) = first["heard"]
+    assert "for rank 1." in warning
