@@ -5,9 +5,10 @@ tell each other. Every all-reduce therefore has the same size on all ranks, what
 whose size follows only from what all of them have seen. Its header says whether they meant the same thing.
 """
 
+import contextlib
 import weakref
 from collections import deque
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import ignite.distributed as idist
 import numpy as np
@@ -17,7 +18,7 @@ from ignite.metrics.metric import Metric, sync_all_reduce
 
 from ignite_meters.distributed import world
 from ignite_meters.distributed.origin import Origin, are_counterparts
-from ignite_meters.distributed.roll_call import ADVICE, RollCall
+from ignite_meters.distributed.roll_call import ADVICE, RollCall, name_ranks
 from ignite_meters.states.values import Array
 
 T = TypeVar("T")
@@ -28,6 +29,11 @@ _SMALLEST_FRAME = 64
 _FRAME_MEMORY = 32
 # Small enough for the sum of all ranks' squared tickets to be exact in a float64.
 _TICKETS = 2**18
+
+_CHOOSE_A_GPU = (
+    "Give each rank a GPU of its own: call torch.cuda.set_device(local_rank) before any meter is used, or pass "
+    'device_id to init_process_group. With the backend "cpu:gloo,cuda:nccl", meters need no GPU.'
+)
 
 
 class Operation(NamedTuple):
@@ -60,14 +66,32 @@ class Transport:
 
     def __init__(self) -> None:
         self.rank, self.size = world.rank_and_size()
-        self._roll_call = RollCall() if world.is_native() else None
+        self._backend = world.message_backend()
+        # A group on MPI has only a placeholder for a store.
+        self._roll_call = RollCall() if world.is_native() and self._backend != "mpi" else None
+        self._device = torch.device("cpu")  # Until the first meeting has settled on an accelerator, if it takes one.
         self._sizes = deque([_SMALLEST_FRAME], maxlen=_FRAME_MEMORY)
         self._frame = _Frame()
         self.ticket = 0  # The number of the latest gather. It is the same on all ranks, so it names what they agreed.
 
     def attend(self, operation: Operation) -> None:
-        if self._roll_call is not None:
+        """Wait for all ranks without a collective, and refuse a group in which none could succeed."""
+        if self._backend.startswith("xla"):
+            raise RuntimeError(
+                f"{operation} cannot merge several XLA ranks, because XLA's collectives do not carry Python objects. "
+                'Give the ranks a group on the CPU, with torch.distributed.init_process_group("gloo"), or pass '
+                "sync=False."
+            )
+        device = world.message_device() if self._device.type == "cpu" else self._device
+        if self._roll_call and self._backend == "nccl" and device != self._device:
+            # If some ranks have used NCCL on their own GPU already, it hangs on a shared one instead of refusing it.
+            if twins := self._roll_call.find_twins(str(operation), world.identify_gpu(device)):
+                raise RuntimeError(
+                    f"{operation} cannot use NCCL, because {name_ranks(twins)} are on the same GPU. {_CHOOSE_A_GPU}"
+                )
+        elif self._roll_call:
             self._roll_call.attend(str(operation))
+        self._device = device
 
     def make_room(self, size: int) -> None:
         """Let the coming frames hold a message of ``size`` numbers. All ranks must call this alike."""
@@ -81,11 +105,10 @@ class Transport:
             fits = message is not None and HEADER + len(message) <= len(frame)
             if fits and message is not None:
                 frame[HEADER : HEADER + len(message)] = message
-            self._frame.update(frame)
             try:
-                frame = self._frame.compute()
+                frame = self._add_up(frame)
             except RuntimeError as error:
-                raise self._broken(operation) from error
+                self._raise_explained(operation, error)
             lacking, tickets, squares = map(int, frame[:HEADER].tolist())
             # The tickets are all equal exactly when their variance is zero.
             if message is None or lacking or tickets * tickets != squares * self.size:
@@ -101,11 +124,12 @@ class Transport:
         gathered: Any = [None] * self.size
         try:
             if world.is_native():
-                dist.all_gather_object(gathered, (operation, item))
+                with _made_current(self._device):  # The call takes no device.
+                    dist.all_gather_object(gathered, (operation, item))
             else:
                 gathered = idist.all_gather((operation, item))
         except RuntimeError as error:
-            raise self._broken(operation) from error
+            self._raise_explained(operation, error)
         operations: list[Operation] = [theirs for theirs, _ in gathered]
         if len({theirs.action for theirs in operations}) > 1 or not are_counterparts(
             [each.origin for each in operations]
@@ -119,11 +143,30 @@ class Transport:
         self.reduce(operation, 0, None)
         return self.gather(operation, item)
 
-    def _broken(self, operation: Operation) -> RuntimeError:
+    def _add_up(self, frame: Array) -> Array:
+        """Both ways end in the same collective on the same device, so the ranks need not take the same one."""
+        if world.idist_sends_from(self._device):
+            self._frame.update(frame)
+            total: Array = self._frame.compute()
+            return total
+        packed = torch.from_numpy(frame).to(self._device)
+        dist.all_reduce(packed)
+        return packed.cpu().numpy()
+
+    def _raise_explained(self, operation: Operation, error: RuntimeError) -> NoReturn:
+        if "Duplicate GPU" in str(error):
+            raise type(error)(f"{operation} failed. {_CHOOSE_A_GPU} The backend said: {error}") from error
+        if not world.is_lost_connection(error):
+            raise error  # As it is, since callers catch a lack of memory by its class.
         elsewhere = self._roll_call.elsewhere() if self._roll_call else ""
-        return RuntimeError(
-            f"{operation} failed, because another rank has exited or is out of step.{elsewhere} {ADVICE}"
-        )
+        raise RuntimeError(
+            f"{operation} failed, because another rank has exited or is out of step.{elsewhere} {ADVICE} "
+            f"The backend said: {error}"
+        ) from error
+
+
+def _made_current(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if device.type == "cpu" else getattr(torch, device.type).device(device)
 
 
 def _contrast(operations: list[Operation]) -> str:
