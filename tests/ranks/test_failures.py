@@ -34,7 +34,8 @@ def fail_in(rank, part, error):
     meter = Sum()
     meter.update(1)
     owner = dist.PrefixStore if part in ("add", "set") else dist
-    with mock.patch.object(owner, part, side_effect=error):
+    answers = [1, 1] if part == "add" else []  # These let the roll call begin its wait.
+    with mock.patch.object(owner, part, side_effect=[*answers, error]):
         raised, _ = failure_of(meter.compute)
     dist.barrier()
     return raised, meter.compute()
