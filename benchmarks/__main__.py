@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cuda, messages, overhead, scaling, training
+from benchmarks import cuda, faults, messages, overhead, scaling, training
 from benchmarks.measure import Effort
 from benchmarks.workload import PEERS
 
@@ -17,6 +17,7 @@ SECTIONS = {
     "ways": overhead.by_way_of_use,
     "ranks": overhead.on_two_ranks,
     "training": training.slowdown,
+    "faults": faults.what_is_named,
     "meters": scaling.by_number_of_meters,
     "window": scaling.by_window_size,
     "length": scaling.by_run_length,

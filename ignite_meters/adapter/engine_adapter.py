@@ -13,23 +13,16 @@ from ignite_meters.adapter import ignite_internals as internals
 from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
 from ignite_meters.adapter.samplers import padding_of
+from ignite_meters.adapter.sections import SectionMarker
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
 from ignite_meters.timing.device import is_cuda_in_use
 from ignite_meters.timing.position import Moment, Position, Trigger
-from ignite_meters.timing.timeline import BEFORE_STEP, DATA, STEP
+from ignite_meters.timing.timeline import Timeline
 from ignite_meters.tree.node import walk
 from ignite_meters.tree.selectors import Step
 
 _NOTHING: Any = object()
-
-# Where each section of a step begins. The engine starts its loader right after any of the events for data.
-_FETCHING = Events.GET_BATCH_STARTED | Events.DATALOADER_STOP_ITERATION
-_SECTIONS = {Place(Events.ITERATION_STARTED, Order.LAST): STEP}
-for _event in (*_FETCHING, Events.EPOCH_STARTED, Events.TERMINATE_SINGLE_EPOCH):
-    _SECTIONS[Place(_event, Order.LAST)] = DATA
-for _event in (*_FETCHING, Events.GET_BATCH_COMPLETED, Events.ITERATION_STARTED):
-    _SECTIONS[Place(_event, Order.BEFORE_OTHERS)] = BEFORE_STEP
 
 
 class EngineAdapter:
@@ -38,6 +31,7 @@ class EngineAdapter:
     def __init__(self, engine: Engine) -> None:
         self._engine: Callable[[], Any] = weakref.ref(engine)
         self._handlers = Handlers()
+        self._marked: list[Timeline] = []  # Those on which the engine's events are marked, while it runs.
         # A run that is under way can no longer be watched, so its events must stand in.
         self._is_unwatched = internals.is_running(engine)
         self._batch = self._collated = _NOTHING
@@ -46,13 +40,14 @@ class EngineAdapter:
         internals.watch_runs(engine, self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_engine": self._engine(), "_batch": None, "_collated": None}
+        return {**vars(self), "_engine": self._engine(), "_batch": None, "_collated": None, "_marked": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _engine=weakref.ref(state["_engine"]), _batch=_NOTHING, _collated=_NOTHING)
 
     def release(self) -> None:
         self._handlers.assign(self._engine(), {})
+        self._mark_on(())
         internals.unwatch_runs(self._engine(), self)
 
     def is_running(self) -> bool:
@@ -75,6 +70,9 @@ class EngineAdapter:
             step.keyed = self._collated
         return step
 
+    def loader(self) -> object:
+        return self._engine().state.dataloader
+
     def metrics(self) -> dict[str, Any]:
         return self._engine().state.metrics  # type: ignore[no-any-return]
 
@@ -92,6 +90,11 @@ class EngineAdapter:
             self._handlers.hold_until(self.loop.plan)
         else:
             self._handlers.assign(self._engine(), self._actions(plan) if self.loop.attachments else {})
+            self._mark_on(plan.section_timelines)
+
+    def _mark_on(self, timelines: Iterable[Timeline]) -> None:
+        self._marked[:] = timelines
+        internals.watch_firing(self._engine(), partial(SectionMarker, timelines=self._marked) if self._marked else None)
 
     def _actions(self, plan: Plan) -> dict[Place, list[Action]]:
         loop, engine = self.loop, self._engine()
@@ -108,9 +111,6 @@ class EngineAdapter:
                 actions[Place(event_of(moment), order)] += planned
         for moment in plan.report_moments - {Moment.STEP_END, Moment.EPOCH_END, Moment.RUN_END}:
             actions[Place(event_of(moment), Order.BEFORE_READERS)].append(partial(loop.reporter.report_at, moment))
-        for timeline in plan.section_timelines:
-            for place, section in _SECTIONS.items():
-                actions[place].append(partial(timeline.enter, section))
         if plan.reads_batch:
             actions[Place(Events.ITERATION_STARTED, Order.FIRST)].append(self._keep_batch)
         # MONAI's engines split the output into per-sample dicts in their handlers of this event.
@@ -137,6 +137,7 @@ class EngineAdapter:
         else:
             self._batch = self._collated = _NOTHING
             self.loop.leave(failed)
+        self._mark_on(())
 
     def _start_run(self) -> None:
         require_unshared_sources(self._engine(), self.loop.attachments)
@@ -171,6 +172,7 @@ class EngineAdapter:
         self.loop.end_run()
         if self._is_unwatched:
             self.loop.leave(failed=False)
+            self._mark_on(())
 
 
 def _stage_of(engine: Engine) -> Stage:

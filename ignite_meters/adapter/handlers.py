@@ -16,7 +16,6 @@ from ignite_meters.loop.plan import Action
 
 class Order(Enum):
     FIRST = auto()
-    BEFORE_OTHERS = auto()  # First, but only in an event that has other handlers when the epoch starts.
     BEFORE_READERS = auto()  # Where the first meter was attached, or before the first logger or checkpoint.
     LAST = auto()
 
@@ -57,10 +56,9 @@ class Handlers:
     def reserve(self, engine: Engine, places: Iterable[Place]) -> None:
         for place in places:
             entries = handlers_of(engine, place.event)
-            has_others = any(not isinstance(getattr(entry[0], "__self__", None), _Slot) for entry in entries)
-            if place in self._slots or (place.order is Order.BEFORE_OTHERS and not has_others):
+            if place in self._slots:
                 continue
-            index = 0 if place.order in (Order.FIRST, Order.BEFORE_OTHERS) else len(entries)
+            index = 0 if place.order is Order.FIRST else len(entries)
             if place.order is Order.BEFORE_READERS:
                 index = next((at for at, entry in enumerate(entries) if _reads_metrics(entry)), index)
             # Ignite's call of a handler costs as much as a meter does, so neighbours that will stay so share one.

@@ -1,8 +1,10 @@
 """Everything that relies on Ignite's private parts. ``tests/test_ignite_internals.py`` checks each reliance."""
 
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any, TypeAlias
@@ -22,9 +24,10 @@ from ignite_meters.tree.stored import Snapshot, pack_state
 IGNITE_STATES_KEY = "__metric_state_per_rank"
 
 Entry: TypeAlias = tuple[Callable[..., object], Sequence[object], Mapping[str, object]]  # A handler and its arguments.
+Marker: TypeAlias = Callable[[Sequence[Entry], Iterator[Entry]], Iterator[Entry]]
 
 _RUN_METHODS = ("_internal_run", "_internal_run_legacy")
-_NEEDED = (*_RUN_METHODS, "_event_handlers", "_allowed_events", "_internal_run_generator", "_init_iter")
+_NEEDED = (*_RUN_METHODS, "_event_handlers", "_fire_event", "_allowed_events", "_internal_run_generator", "_init_iter")
 _PACKAGE = __name__.partition(".")[0]
 _WATCHERS = "_ignite_meters_watchers"
 
@@ -59,6 +62,50 @@ def handlers_of(engine: Engine, event: object) -> Sequence[Entry]:
 
 def set_handlers(engine: Engine, event: object, entries: list[Entry]) -> None:
     engine._event_handlers[event] = entries
+
+
+def watch_firing(engine: Engine, marker_for: Callable[[object], Marker] | None) -> None:
+    """Have the engine go through each event's handlers by way of a marker, or with None, directly again."""
+    handlers = engine._event_handlers
+    if marker_for is not None and not isinstance(handlers, _WatchedEvents):
+        engine._event_handlers = _WatchedEvents(handlers, marker_for)
+    elif marker_for is None and isinstance(handlers, _WatchedEvents):
+        engine._event_handlers = handlers.unwatched()
+
+
+class _WatchedHandlers(list[Entry]):
+    """An event's handlers as they were added, so that finding and removing them work as ever."""
+
+    __slots__ = ("marker",)
+    marker: Marker
+
+    def __iter__(self) -> Iterator[Entry]:
+        each_entry = list.__iter__(self)
+        return self.marker(self, each_entry) if sys._getframe(1).f_code.co_name == "_fire_event" else each_entry
+
+
+class _WatchedEvents(dict[Any, Any]):
+    """The engine makes a new list for each new event and after each removal, which must be watched too."""
+
+    def __init__(self, handlers: Mapping[Any, list[Entry]], marker_for: Callable[[object], Marker]) -> None:
+        self._marker_for = marker_for
+        for event, entries in handlers.items():
+            self[event] = entries
+
+    def __setitem__(self, event: object, entries: list[Entry]) -> None:
+        watched = _WatchedHandlers(entries)
+        watched.marker = self[event].marker if event in self else self._marker_for(event)
+        super().__setitem__(event, watched)
+
+    def __missing__(self, event: object) -> Any:
+        self[event] = []
+        return self[event]
+
+    def unwatched(self) -> defaultdict[Any, list[Entry]]:
+        return defaultdict(list, {event: list(entries) for event, entries in self.items()})
+
+    def __reduce__(self) -> Any:
+        return self.unwatched().__reduce__()
 
 
 def watch_runs(engine: Engine, watcher: Any) -> None:

@@ -34,8 +34,8 @@ def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
         figures.append((5 if "tokens/s" in values else 2, f"{quantity(values['samples/s'])} samples/s"))
     if "tokens/s" in values:
         figures.append((2, f"{quantity(values['tokens/s'])} tokens/s"))
-    if "step/p50" in values:
-        figures.append((4, f"{duration(values['step/p50'])}/step"))
+    if "_time/recent" in values:
+        figures.append((4, f"{duration(values['_time/recent'])}/step"))
     if values.get("share/data", 0) >= 0.1:
         figures.append((6, f"data {values['share/data']:.0%}"))
     if "mfu" in values:

@@ -13,7 +13,7 @@ from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE
+from ignite_meters.timing.sections import BETWEEN_EPOCHS, OUTSIDE
 from ignite_meters.tree.options import TimeOptions
 
 
@@ -92,7 +92,7 @@ class ETA(RowMeter):
             self._pauses_before_epochs.append((cause, seconds))
             return
         where = IN_EPOCH
-        if self._step_timer.timeline.section in (BETWEEN_EPOCHS, OUTSIDE):
+        if self._step_timer.timeline.section[0] in (BETWEEN_EPOCHS, *OUTSIDE):
             where = AT_EPOCH_START if self._position.in_epoch else AFTER_EPOCH
         self._forecast.note_pause(cause, where, self._position.iteration, seconds)
 

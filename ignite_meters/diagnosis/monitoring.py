@@ -1,15 +1,20 @@
 """One line that measures a run, and says why it is slow."""
 
 import math
+import os
+import sys
+import threading
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
 from ignite.engine import Engine
 from torch import nn
+from torch.optim import Optimizer
 
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
@@ -17,9 +22,12 @@ from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
 from ignite_meters.diagnosis.probes import FirstOf, Probe
-from ignite_meters.diagnosis.report import Report
+from ignite_meters.diagnosis.report import Local, Report
+from ignite_meters.diagnosis.run_time import RunTime
+from ignite_meters.diagnosis.settings import Settings, of_host, with_step
+from ignite_meters.diagnosis.step_hooks import StepHooks, check_optimizers
 from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.stragglers import ForwardHooks, Stragglers
+from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.distributed.groups import Replicas
 from ignite_meters.loop.plan import Every
 from ignite_meters.loop.publishing import Sink
@@ -27,9 +35,11 @@ from ignite_meters.meters.collection import Meters
 from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
 from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.saved import Commit, Saved, dump_table
+from ignite_meters.states.values import describe
 from ignite_meters.timing.position import Position
+from ignite_meters.timing.sections import SECTION
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.timing.timer import Timer
+from ignite_meters.torch_internals import is_compiling
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.node import Face, node_of, timers_of
@@ -44,17 +54,44 @@ _PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 
 
 class _MonitorNode(CollectionNode, Sink):
-    """A collection that is its own sink: it keeps the plot's history, without the rates of warm-up."""
+    """A collection that is its own sink: it keeps the plot's history, and what the report needs of this rank."""
 
-    step_cost = 100e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
+    step_cost = 130e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
 
-    def __init__(self, spec: Spec, face: Face, step_timer: Timer) -> None:
+    def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
         super().__init__(spec, face, None)
-        self.history, self.listeners, self._step_timer = History(), [self], step_timer
+        self.history, self.listeners, self.run_time = History(), [self, hooks], run_time
+        self._hooks, self._warmup, self._iteration = hooks, warmup, 0
+        self._settings, self._ended = Settings(), cast(str | None, None)
+        self.training_thread: tuple[int, int] | None = None
+        self.is_mid_round = hooks.is_mid_round if hooks.optimizers else None
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
-        rates = (values.get(key, math.nan) if self._step_timer.is_warm else math.nan for key in _PLOTTED[2:])
+        rates = (values.get(key, math.nan) if self.run_time.timer.is_warm else math.nan for key in _PLOTTED[2:])
         self.history.add([position.iteration, values.get("loss", math.nan), *rates])
+        self._iteration = position.iteration
+
+    def run_started(self, position: Position) -> None:
+        self.training_thread, self._ended = (os.getpid(), threading.get_ident()), None
+
+    def run_ended(self, position: Position) -> None:
+        self._ended = "stopped early" if position.steps_left else "completed"
+
+    def run_failed(self, position: Position) -> None:
+        self._ended, self._iteration = type(sys.exc_info()[1]).__name__, position.iteration
+        if self.is_alone():
+            self.latest = None  # So that the report reads all steps, and not only those that were published.
+
+    def run_left(self, position: Position) -> None:
+        self.training_thread = None
+
+    def epoch_started(self, position: Position) -> None:
+        loaders = (loop.trainer.loader() for loop in list(self.loops) if loop.trainer.is_running())
+        self._settings = of_host(next(loaders, None))
+
+    def local(self) -> Local:
+        settings = with_step(self._settings, self._hooks, self.run_time.timer.timeline.device is not None)
+        return Local(self.run_time.present_parts(), settings, self._warmup, self._iteration, self._ended)
 
     def reset(self) -> None:
         super().reset()
@@ -75,34 +112,58 @@ class Monitor(Meters):
 
     _node: _MonitorNode
 
-    def __init__(self, step_timer: Timer, progress_bar: bool, sync: bool) -> None:
-        self._warmup_steps, self._step_timer = step_timer.warmup_left, step_timer
+    def __init__(self, run_time: RunTime, hooks: StepHooks, progress_bar: bool, sync: bool) -> None:
+        self._node_arguments = run_time, hooks, run_time.timer.warmup_left
         super().__init__(sync=sync)
         self._node.listeners += [Bar()] if progress_bar else []
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
-        return _MonitorNode(spec, face, self._step_timer)
+        return _MonitorNode(spec, face, *self._node_arguments)
+
+    @contextmanager
+    def section(self, name: str) -> Iterator[None]:
+        """Time a ``with`` block, in the step or in a handler, as a part of the run with a name of its own.
+
+        The innermost name counts, and the model's passes and the optimizer keep their own time. Outside the run, or in
+        another thread or process such as a loader's worker, it does nothing.
+        """
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"{self._node.label}: section() needs a name, but got {describe(name)}.")
+        node, timer = self._node, self._node.run_time.timer
+        if is_compiling() or node.training_thread != (os.getpid(), threading.get_ident()):
+            yield
+            return
+        stage, outer = timer.timeline.open
+        timer.timeline.enter(stage, SECTION + name)
+        try:
+            yield
+        finally:
+            timer.timeline.enter(timer.timeline.open[0], outer)
+            timer.timeline.limit_pending()
 
     def report(self) -> Report:
         """Say where the time went, as of the latest published values. Never communicates."""
-        readings = self._node.readings()
-        return Report(readings.values, readings.visible(), self._warmup_steps)
+        with self._node.run_time.timer.timeline.lock:
+            readings = self._node.readings()
+            return Report(readings.values, readings.visible(), self._node.local())
 
     def plot(self) -> "Figure":
-        """Draw throughput and loss over the run, where the time went, and the ranks. Never communicates."""
+        """Draw the findings, where the time went, the ranks, and the run's course. Never communicates."""
         try:
             import matplotlib  # noqa: F401
         except ImportError as error:
             raise ImportError("plot() needs matplotlib. Install it, or ignite_meters with its 'plot' extra.") from error
         from ignite_meters.diagnosis.plot import draw
 
-        return draw(self._node.history.points, self.report().to_dict())
+        facts, run_time = self.report().to_dict(), self._node.run_time
+        return draw(facts, self._node.history.points, run_time.course.blocks, run_time.host.memory.samples)
 
 
 def monitor(
     trainer: Engine,
     *,
     model: nn.Module | None = None,
+    optimizer: Optimizer | Iterable[Optimizer] | None = None,
     evaluators: Iterable[Engine] | Engine = (),
     loss: SelectorLike | None = "loss",
     tokens: SelectorLike | None = None,
@@ -129,7 +190,8 @@ def monitor(
 
     Args:
         trainer: The engine to watch.
-        model: Lets the ranks' forward passes be compared, and not only their data wait.
+        model: The module that the step calls. It splits the step into the forward and the backward pass.
+        optimizer: One or several. It splits off their time, and lets reports fall on their steps under accumulation.
         evaluators: Engines whose runs are validation, and are left out of the rates and step times.
         loss: Selects the loss, or is None for no loss. An output that is one number is the loss.
         tokens: Selects a step's number of tokens. It weights the loss, which otherwise the batch size does.
@@ -145,9 +207,13 @@ def monitor(
     counts = {"samples": Probe("samples/s", batch_size, is_count=True)}
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
-    step_time = StepTime(warmup=warmup, clock=clock)
+    if model is not None and not isinstance(model, nn.Module):
+        raise TypeError(f"monitor: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
+    step_time, stragglers = RunTime(warmup=warmup, clock=clock), Stragglers(warmup=warmup, clock=clock)
+    timers: Any = timers_of(node_of(step_time), node_of(stragglers))
+    hooks = StepHooks(model, check_optimizers(optimizer), timers)
     counted = check_sync("monitor", sync)
-    run = Monitor(timers_of(node_of(step_time))[0], progress_bar, sync=counted is not False)
+    run = Monitor(step_time, hooks, progress_bar, sync=counted is not False)
     rate = partial(Throughput, warmup=warmup, nonfinite="skip", clock=clock)
     if not isinstance(counted, bool):
         rate = partial(rate, sync=Replicas(counted))
@@ -158,17 +224,15 @@ def monitor(
         run.add("loss", average)
     for unit, probe in counts.items():
         run.add(f"{unit}/s", rate(probe, window=_LIVE_WINDOW))
-        run.add(f"_{unit}", rate(probe))
+        run.add(f"_{unit}", rate(probe, stat=("rate", "count")))
         run[f"_{unit}"].period = "run"
     run.add("_time", step_time)
     for stat in StepTime.stats:
         run.derive(stat, itemgetter(f"_time/{stat}"))
     run.add("eta", ETA(warmup=warmup, clock=clock))
-    run.add("_work", Stragglers(model, warmup=warmup, clock=clock))
-    for node in (node_of(run["_time"]), node_of(run["_work"])):
-        node.spec.stat = (*node.spec.stats, "rows")  # The report compares the ranks.
-        for hooks in (each for each in node.listeners if isinstance(each, ForwardHooks)):
-            hooks.when_alone = False  # They slow the model's call, and one process has nobody to be compared with.
+    run.add("_work", stragglers)
+    node_of(step_time).spec.stat = (*StepTime.stats, "recent", "rows", "sums", "own")  # For the bar and the report.
+    node_of(stragglers).spec.stat = (*Stragglers.stats, "rows")
     for stat in Stragglers.stats:
         run.derive(f"straggler/{stat}", itemgetter(f"_work/{stat}"))
     if flops_per_step is not None:

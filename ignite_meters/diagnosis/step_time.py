@@ -1,5 +1,7 @@
 """Where the time of a step goes."""
 
+import statistics
+from collections import deque
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,9 +15,10 @@ from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.states.sketch import Sketch
+from ignite_meters.timing import sections
 from ignite_meters.timing.position import Position
+from ignite_meters.timing.sections import AFTER_STEP, BETWEEN_EPOCHS, METERS, PAUSED, WAITING, Section
 from ignite_meters.timing.step_timer import Account
-from ignite_meters.timing.timeline import AFTER_STEP, BEFORE_STEP, BETWEEN_EPOCHS, DATA, FORWARD, STEP
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Spec, TimeOptions
@@ -23,9 +26,14 @@ from ignite_meters.tree.options import Spec, TimeOptions
 CAUSES = ("data", "compute", "handlers")
 _SLOWEST_KEPT = 3
 _PERCENTILES = ("p50", "p99")
-# In the order of the columns in format version 1.
-_IN_STEP = (DATA, STEP, FORWARD, BEFORE_STEP, AFTER_STEP)
-_CAUSE_OF = dict(zip((*_IN_STEP, BETWEEN_EPOCHS), ("data", "compute", "compute", *["handlers"] * 3), strict=True))
+_CAUSE_OF = {
+    **dict.fromkeys((sections.LOADER_START, sections.DATA), 0),
+    **dict.fromkeys(sections.IN_STEP, 1),
+    **dict.fromkeys((sections.BEFORE_STEP, AFTER_STEP, BETWEEN_EPOCHS), 2),
+}
+_OURS = (METERS, WAITING)
+_RECENT_STEPS, _RECENT_SECONDS = 32, 2.0
+_ROW = 10 + 3 * _SLOWEST_KEPT
 
 
 class SlowStep(NamedTuple):
@@ -44,22 +52,25 @@ class RankTime(NamedTuple):
     data: float
     compute: float
     handlers: float
+    reporting: float  # The meters' own time, and their waiting for the other ranks.
     excluded: float
     pauses: float
     p50: float
     p99: float
+    recent: float
     slowest: list[SlowStep]
+    rest: Sequence[float]  # What a subclass has added to the row.
 
     @property
     def total(self) -> float:
-        return self.data + self.compute + self.handlers
+        return self.data + self.compute + self.handlers + self.reporting
 
 
 def rank_times(rows: ByRank) -> list[RankTime]:
     times = []
-    for rank, (steps, data, compute, handlers, excluded, pauses, p50, p99, *rest) in rows.items():
-        slowest = [SlowStep(*rest[start : start + 3]) for start in range(0, len(rest), 3) if rest[start]]
-        times.append(RankTime(rank, steps, data, compute, handlers, excluded, pauses, p50, p99, slowest))
+    for rank, row in rows.items():
+        slowest = [SlowStep(*row[start : start + 3]) for start in range(10, _ROW, 3) if row[start]]
+        times.append(RankTime._make((rank, *row[:10], slowest, row[_ROW:])))
     return times
 
 
@@ -74,17 +85,15 @@ def without_waiting(times: Sequence[RankTime]) -> list[RankTime]:
     pace: Any = max(undisturbed(times), key=attrgetter("total"), default=None)
     for each in times:
         waited = max(0.0, min(pace.excluded - each.excluded, each.total - pace.total)) * (each.pauses < pace.pauses)
-        # A rank waits in DDP's next step, or else in the next report.
-        if each.compute - pace.compute >= each.handlers - pace.handlers:
-            corrected.append(each._replace(compute=max(0.0, each.compute - waited)))
-        else:
-            corrected.append(each._replace(handlers=max(0.0, each.handlers - waited)))
+        # A rank waits in DDP's next step, or else in the next report or in a barrier of the user's.
+        where = max(("compute", "reporting", "handlers"), key=lambda name: getattr(each, name) - getattr(pace, name))
+        corrected.append(each._replace(**{where: max(0.0, getattr(each, where) - waited)}))
     return corrected
 
 
 def shares_of(times: Sequence[RankTime]) -> dict[str, float]:
-    total = sum(each.total for each in times)
-    return {cause: sum(getattr(each, cause) for each in times) / total for cause in CAUSES} if total > 0 else {}
+    seconds = {cause: sum(getattr(each, cause) for each in times) for cause in CAUSES}
+    return {cause: each / total for cause, each in seconds.items()} if (total := sum(seconds.values())) > 0 else {}
 
 
 class StepTime(RowMeter):
@@ -92,7 +101,7 @@ class StepTime(RowMeter):
 
     It publishes ``step/p50``, ``step/p99``, ``share/data``, ``share/compute`` and ``share/handlers``, and resets each
     run. Starting the loader is data wait. Handlers between epochs count in the shares but in no step. The shares add
-    up to 1, with excluded time outside them.
+    up to 1. Excluded time, the meters' own and their waiting for other ranks are outside them.
 
     Examples:
         >>> from ignite.engine import Engine
@@ -121,30 +130,52 @@ class StepTime(RowMeter):
         self._node.reset()
         self._steps = 0.0
         self._slowest = [SlowStep(0.0, 0.0, 0.0)] * _SLOWEST_KEPT
+        self._latest: deque[float] = deque(maxlen=_RECENT_STEPS)
 
     def step_ended(self, position: Position, seconds: float) -> None:
         if not self._step_timer.is_warm:
             return
-        step = self._step_timer.account.step
-        total = float(sum(step.values()))
-        self._whole_steps.accumulator.record(total)
+        step, whole, own = self._step_timer.account.step, 0.0, 0.0
+        for (stage, label), spent in step.items():
+            if stage != PAUSED and stage != BETWEEN_EPOCHS:
+                whole, own = whole + spent, own if label in _OURS else own + spent
+        self._whole_steps.accumulator.record(whole)
+        self._latest.append(whole)
         self._steps += 1
-        if total > self._slowest[-1].seconds:
-            worst = max(_IN_STEP, key=step.__getitem__)
-            slow = SlowStep(total, position.iteration - (worst == AFTER_STEP), CAUSES.index(_CAUSE_OF[worst]))
+        if own > self._slowest[-1].seconds:
+            by_stage = dict.fromkeys(_CAUSE_OF.keys() - {BETWEEN_EPOCHS}, 0.0)
+            for (stage, label), spent in step.items():
+                if stage in by_stage and label not in _OURS:
+                    by_stage[sections.STEP if stage in sections.IN_STEP else stage] += spent
+            worst = max(sorted(by_stage), key=by_stage.__getitem__)
+            slow = SlowStep(own, position.iteration - (worst == AFTER_STEP), _CAUSE_OF[worst])
             self._slowest = sorted([*self._slowest, slow], reverse=True)[:_SLOWEST_KEPT]
+
+    def _recent_step(self) -> float:
+        """Give the median of the newest steps, of which a sudden slowdown soon fills the few seconds."""
+        newest, seconds = [], 0.0
+        for step in reversed(self._latest):
+            newest.append(step)
+            if (seconds := seconds + step) >= _RECENT_SECONDS:
+                break
+        return statistics.median_high(newest) if newest else 0.0
 
     def _row(self) -> list[float] | None:
         if not self._steps:
             return None
-        account, by_cause = self._step_timer.account, dict.fromkeys(CAUSES, 0.0)
-        for section, seconds in account.totals.items():
-            by_cause[_CAUSE_OF[section]] += seconds
+        account, by_cause, reporting, excluded = self._step_timer.account, [0.0] * len(CAUSES), 0.0, 0.0
+        for (stage, label), seconds in account.totals.items():
+            if stage == PAUSED:
+                excluded += seconds
+            elif stage in _CAUSE_OF and label in _OURS:
+                reporting += seconds
+            elif stage in _CAUSE_OF:
+                by_cause[_CAUSE_OF[stage]] += seconds
         # This rank's own percentiles are only used where the pooled ones hold other ranks' waits for it.
         is_needed = account.pauses and has_peers()
         own: list[Any] = [(is_needed and self._whole_steps.accumulator.stat(name)) or 0.0 for name in _PERCENTILES]
         slowest = [number for step in self._slowest for number in step]
-        return [self._steps, *by_cause.values(), account.paused, account.pauses, *own, *slowest]
+        return [self._steps, *by_cause, reporting, excluded, account.pauses, *own, self._recent_step(), *slowest]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
         times = rank_times(rows)
@@ -154,29 +185,38 @@ class StepTime(RowMeter):
         else:
             p50, p99 = max(each.p50 for each in counted), max(each.p99 for each in counted)
         shares = {f"share/{cause}": share for cause, share in shares_of(counted).items()}
-        return {"step/p50": p50, "step/p99": p99, **shares, "rows": rows}
+        recent = max(each.recent for each in counted) or p50
+        return {"step/p50": p50, "step/p99": p99, **shares, "recent": recent, "rows": rows}
 
     def _dump_notes(self) -> dict[str, Any]:
         account = self._step_timer.present_account()
         return {
             "steps": self._steps,
             "pauses": account.pauses,
-            "seconds": dump_table([[*map(account.totals.__getitem__, _CAUSE_OF), account.paused]], len(_CAUSE_OF) + 1),
-            "open_step": dump_table([[account.step[section] for section in _IN_STEP]], len(_IN_STEP)),
+            "seconds": [[*section, seconds] for section, seconds in sorted(account.totals.items())],
+            "open_step": [[*section, seconds] for section, seconds in sorted(account.step.items())],
             "slowest": dump_table(self._slowest, 3),
         }
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
         steps, slowest = notes.count("steps"), [SlowStep(*row) for row in notes.table("slowest", 3, _SLOWEST_KEPT)]
         notes.require(all(each.cause in range(len(CAUSES)) for each in slowest), "a slow step has no known cause")
-        *totals, paused = notes.table("seconds", len(_CAUSE_OF) + 1, rows=1)[0]
-        step = notes.table("open_step", len(_IN_STEP), rows=1)[0]
         account = Account()
-        account.totals.update(zip(_CAUSE_OF, totals, strict=True))
-        account.step.update(zip(_IN_STEP, step, strict=True))
-        account.paused, account.pauses = paused, notes.count("pauses")
+        account.totals.update(_sections_in(notes, "seconds", {sections.WARM_UP, *sections.OUTSIDE}))
+        account.step.update(_sections_in(notes, "open_step", set()))
+        account.pauses = notes.count("pauses")
 
         def commit() -> None:
             self._steps, self._slowest, self._step_timer.account = steps, slowest, account
 
         return commit
+
+
+def _sections_in(notes: Saved, key: str, more_stages: set[str]) -> dict[Section, float]:
+    rows = notes.take(key, list)
+    for row in rows:
+        is_whole = isinstance(row, list) and list(map(type, row)) == [str, str, float]
+        notes.require(
+            is_whole and row[0] in {*_CAUSE_OF, PAUSED, *more_stages}, f"{key!r} has a row that is no section"
+        )
+    return {(stage, label): seconds for stage, label, seconds in rows}

@@ -1,114 +1,37 @@
-"""Finds the slow rank, by its data wait and its model's forward pass."""
+"""Measures each rank's recent rounds stage by stage, to find the slow rank."""
 
-import contextlib
 import math
-import statistics
 from collections import deque
-from collections.abc import Callable, Mapping
-from functools import partial
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 from ignite.metrics.metric import reinit__is_reduced
 from torch import nn
-from torch.utils.hooks import RemovableHandle
 from typing_extensions import Unpack
 
+from ignite_meters.diagnosis.lag import ARRIVALS_KEPT, COLUMN, STAGES, Work, find_lags
 from ignite_meters.diagnosis.row_meter import RowMeter
+from ignite_meters.diagnosis.step_hooks import StepHooks
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
 from ignite_meters.states.saved import Commit, Saved, dump_table
-from ignite_meters.timing.position import Listener, Position
-from ignite_meters.timing.timeline import DATA, FORWARD
-from ignite_meters.timing.timer import Timer
-from ignite_meters.torch_internals import is_compiling, uncompiled
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.sections import BETWEEN_EPOCHS, DATA, EXCHANGE, LOADER_START, METERS, PAUSED, WAITING
 from ignite_meters.tree.options import TimeOptions
 
-
-class _Hook:
-    """Calls back, except in compiled code and in copies of the model, such as a saved one or a moving average."""
-
-    def __init__(self, callback: Callable[[], None] | None = None) -> None:
-        self._callback = callback
-
-    def __call__(self, *_: object) -> None:
-        if not is_compiling() and self._callback is not None:
-            self._callback()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, ()
-
-
-class ForwardHooks(Listener):
-    """Keeps hooks on the model for as long as a run lasts. A forward pass outside the step is not marked."""
-
-    def __init__(self, model: nn.Module, timer: Timer) -> None:
-        # DDP's own forward waits for the other ranks, so the module inside it is the one to time.
-        inner = uncompiled(model)
-        self._model = inner.module if isinstance(inner, nn.parallel.DistributedDataParallel) else model
-        self._timer, self.when_alone = timer, True
-        self._handles: list[RemovableHandle] = []
-
-    def _mark(self, begins: bool) -> None:
-        self._timer.timeline.nest(FORWARD, begins)
-
-    def run_started(self, position: Position) -> None:
-        self.run_left(position)
-        if self.when_alone or has_peers():
-            with contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
-                self._handles.append(self._model.register_forward_pre_hook(_Hook(partial(self._mark, True))))
-                self._handles.append(self._model.register_forward_hook(_Hook(partial(self._mark, False))))
-
-    def run_left(self, position: Position) -> None:
-        while self._handles:
-            self._handles.pop().remove()
-
-
-_STEPS_KEPT = 200
-_FEWEST_STEPS = 5
-# A rank is named when its excess is both worth having and too large to be noise.
-_LEAST_SHARE_OF_STEP = 0.1
-_LEAST_SECONDS = 0.001
-_STANDARD_ERRORS = 4
-
-
-class RankWork(NamedTuple):
-    """One rank's mean seconds per recent step."""
-
-    steps: float
-    data: float
-    forward: float
-    step: float
-    variance: float  # Of its own work.
-
-    @property
-    def own(self) -> float:
-        return self.data + self.forward
-
-
-def rank_work(rows: ByRank) -> dict[int, RankWork]:
-    return {rank: RankWork(*row) for rank, row in rows.items()}
-
-
-def find_straggler(work: Mapping[int, RankWork]) -> tuple[int, float]:
-    """Give the rank whose own work clearly exceeds the median of the others', and by how much. Else give -1 and 0."""
-    work = {rank: each for rank, each in work.items() if each.steps >= _FEWEST_STEPS}
-    if len(work) < 2:
-        return -1, 0.0
-    rank = max(work, key=lambda rank: work[rank].own)
-    slow, others = work[rank], [each for other, each in work.items() if other != rank]
-    excess = slow.own - statistics.median(each.own for each in others)
-    noise = math.sqrt(slow.variance / slow.steps + statistics.median(each.variance / each.steps for each in others))
-    is_clear = excess > max(_LEAST_SHARE_OF_STEP * slow.step, _LEAST_SECONDS, _STANDARD_ERRORS * noise)
-    return (rank, excess) if is_clear else (-1, 0.0)
+_ROUNDS_KEPT = 200
+_COLUMN_OF = {**COLUMN, LOADER_START: COLUMN[DATA], BETWEEN_EPOCHS: COLUMN[PAUSED]}
+# A round's row has its stages, then the host's time in the loader, and its number of steps.
+_WIDTH = len(STAGES) + 2
 
 
 class Stragglers(RowMeter):
     """Names the slow rank, which step times cannot: under DDP all ranks' steps take as long as the slowest one's.
 
-    It compares work that holds no collective, the data wait and the model's forward pass, over the last 200 steps.
-    It publishes ``straggler/rank``, which is -1 when no rank is clearly slowest, and ``straggler/excess``, that
+    It compares the ranks' last 200 steps stage by stage, and tells the rank that works longer from those that wait for
+    it. It publishes ``straggler/rank``, which is -1 when no rank is clearly slowest, and ``straggler/excess``, that
     rank's extra seconds per step. It resets each run.
 
     Examples:
@@ -119,8 +42,8 @@ class Stragglers(RowMeter):
         {'straggler/rank': -1, 'straggler/excess': 0.0}
 
     Args:
-        model: The model, wrapped in DDP or not. It has hooks only while the engine runs. Without it, only the data
-            wait is compared.
+        model: The model, wrapped or not. It has hooks only while the engine runs. Without it, a rank that is slow in
+            the forward or the backward pass is not found.
         warmup: Leave out this many first steps in this process.
         **options: Those of ``Meter``, and ``clock``. With the default clock it uses CUDA events once CUDA is in use.
     """
@@ -131,44 +54,70 @@ class Stragglers(RowMeter):
     def __init__(self, model: nn.Module | None = None, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
         if model is not None and not isinstance(model, nn.Module):
             raise TypeError(f"Stragglers: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
-        self._has_model = model is not None
+        self._met_at: float | None = None
+        self._step_end = self._host_fetching = self._iteration = 0.0
         super().__init__(warmup, **options)
+        self._step_timer.on_meeting, self._timeline = self._ranks_met, self._step_timer.timeline
         if model is not None:
-            self._node.listeners.append(ForwardHooks(model, self._step_timer))
+            self._node.listeners.append(StepHooks(model, (), [self._step_timer]))
 
     @reinit__is_reduced
     def reset(self) -> None:
         """Forget all that was measured."""
         self._node.reset()
-        # Each step's own work, data wait and whole time.
-        self._recent: deque[tuple[float, ...]] = deque(maxlen=_STEPS_KEPT)
+        self._recent: deque[list[float]] = deque(maxlen=_ROUNDS_KEPT)
+        self._arrivals: deque[float] = deque([math.nan] * ARRIVALS_KEPT, maxlen=ARRIVALS_KEPT)
+
+    def run_started(self, position: Position, seconds: float) -> None:
+        self._met_at = None
 
     def step_ended(self, position: Position, seconds: float) -> None:
-        if self._step_timer.is_warm:
-            step = self._step_timer.account.step
-            data, forward = step[DATA], step[FORWARD] if self._has_model else 0.0
-            self._recent.append((data + forward, data, sum(step.values())))
+        timer, timeline = self._step_timer, self._step_timer.timeline
+        self._step_end, self._iteration = timeline.now, position.iteration
+        if timeline is not self._timeline:  # The run has moved to a device, whose times begin anew.
+            self._timeline, self._met_at, self._host_fetching = timeline, None, timeline.host_fetching
+        if timer.round is not None:
+            steps, sections = timer.round
+            row = [0.0] * _WIDTH
+            for (stage, label), spent in sections.items():
+                row[COLUMN[WAITING] if label in (METERS, WAITING) else _COLUMN_OF[stage]] += spent
+            fetching = timeline.host_fetching - self._host_fetching
+            row[-2:] = row[COLUMN[DATA]] if timeline.device is None else max(0.0, fetching), steps
+            self._recent.append(row)
+        if timer.round is not None or not self._recent:
+            self._host_fetching = timeline.host_fetching
+
+    def _with_latest_arrival(self) -> deque[float]:
+        arrivals = self._arrivals.copy()
+        if self._met_at is not None and self._step_end > self._met_at:
+            arrivals.append(self._step_end - self._met_at)
+        return arrivals
+
+    def _ranks_met(self) -> None:
+        self._arrivals, self._met_at = self._with_latest_arrival(), self._step_timer.timeline.now
 
     def _row(self) -> list[float] | None:
         if not self._recent:
             return None
-        # Rare stalls, such as starting the loader, would hide a steady difference, so the slowest 5% are left out.
-        count = len(self._recent)
-        kept = max(1, count - math.ceil(count / 20))
-        usual = sorted(self._recent)[:kept]
-        own, data = (sum(column) / kept for column in islice(zip(*usual, strict=True), 2))
-        step = sum(sorted(whole for _, _, whole in self._recent)[:kept]) / kept
-        variance = sum((each - own) ** 2 for each, _, _ in usual) / kept
-        return [count, data, max(0.0, own - data), step, variance]
+        if not has_peers():
+            return [0.0]
+        # Rare stalls, such as starting the loader, would hide a steady difference, so each stage's slowest 5% go.
+        rounds = np.array(self._recent)
+        count, waits = len(rounds), rounds[:, COLUMN[EXCHANGE]] + rounds[:, COLUMN[WAITING]]
+        columns = np.column_stack([rounds[:, :-1], waits, rounds[:, :-2].sum(1) - waits - rounds[:, COLUMN[PAUSED]]])
+        kept = np.sort(columns, axis=0)[: max(1, count - math.ceil(count / 20))]
+        means, deviations = kept.mean(0), kept.std(0)
+        head = [count, rounds[:, -1].mean(), means[-3], kept[count // 20, -2], deviations[-1], self._iteration]
+        return [*head, *means[:-3], *deviations[:-3], *self._with_latest_arrival()]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        rank, excess = find_straggler(rank_work(rows))
-        return {"rank": rank, "excess": excess, "rows": rows}
+        lags = find_lags(Work.of(rows)) if len(rows) > 1 else []
+        return {"rank": lags[0].rank if lags else -1, "excess": lags[0].seconds if lags else 0.0, "rows": rows}
 
     def _dump_notes(self) -> dict[str, Any]:
-        return {"recent": dump_table(self._recent, 3)}
+        return {"recent": dump_table(self._recent, _WIDTH)}
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        recent = notes.table("recent", 3)
+        recent = notes.table("recent", _WIDTH)
         # The ranks of a run with another number of them are other workers.
-        return lambda: self._recent.extend(map(tuple, recent if same_ranks else []))
+        return lambda: self._recent.extend(recent if same_ranks else [])

@@ -25,3 +25,21 @@ def quantity(number: float) -> str:
 def _three_digits(number: float) -> str:
     """Keep trailing zeros, so that a progress bar does not jitter."""
     return f"{number:#.3g}".rstrip(".")
+
+
+def size(count: float) -> str:
+    """Show a number of bytes."""
+    for unit, power in (("GiB", 30), ("MiB", 20)):
+        if count >= 0.9765 * 2**power:
+            return f"{count / 2**power:.3g} {unit}"
+    return f"{count / 2**10:.3g} KiB"
+
+
+def speedup(share: float) -> float:
+    """Give how many times faster something would be without this share of its time."""
+    return 1 / max(1 - share, 1e-3)
+
+
+def gain(share: float) -> str:
+    factor = speedup(share)
+    return f"up to {factor:.1f} times faster" if factor >= 1.5 else f"up to {factor - 1:.0%} faster"

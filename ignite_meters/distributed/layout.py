@@ -141,7 +141,7 @@ def unite(by_rank: Sequence[Outlines], before: Outlines, label: str) -> Outlines
                     )
         kept = before.get(key, Outline({}, 0, ()))
         slot = max(outlines[key].slot for outlines in by_rank)
-        if slot > _EXACT_SLOT:
+        if slot > max(_EXACT_SLOT, kept.slot) and kept.slot:
             slot = 1 << (slot - 1).bit_length()  # A filling window asks for more room only a few times.
         named: list[Any] = [outlines[key].groups[0] for outlines in by_rank]
         groups = [None] if named[0] is None else groups_named(named, f"{label}: {key}")

@@ -33,17 +33,19 @@ class Cadence:
     def __init__(self) -> None:
         self._clock: Clock = time.perf_counter
         self._steps, self._step_cost, self._since = 0, 0.0, 0.0
+        self._is_mid_round: Callable[[], bool] | None = None
         self.begin_run()
 
-    def configure(self, clock: Clock, step_cost: float) -> None:
+    def configure(self, clock: Clock, step_cost: float, is_mid_round: Callable[[], bool] | None) -> None:
         """``step_cost`` is what the meters take of each step, and leaves that much less for reports."""
-        self._step_cost = step_cost
+        self._step_cost, self._is_mid_round = step_cost, is_mid_round
         if clock is not self._clock:
             self._clock = clock
             self.begin_interval()
 
     def begin_run(self) -> None:
         self._interval = self._steps_left = 1
+        self._do_all_see_rounds = False
         self._cost = self._latest_cost = self._report_began = self._drained = self._idle = 0.0
 
     def begin_interval(self) -> None:
@@ -60,19 +62,24 @@ class Cadence:
         self._steps += 1
         if shared:
             self._steps_left -= 1
-            return self._steps_left <= 0
+            return self._steps_left <= 0 and not (self._do_all_see_rounds and self._is_too_soon())
         if (elapsed := self._clock() - self._since) < FRESH_SECONDS:
             return False
         step = elapsed / self._steps
         is_affordable = self._steps == 1 or elapsed >= self._period(self._cost, step)
-        return is_affordable and self._steps >= _steps_that_pay_for(0.0, self._idle, step)
+        return is_affordable and self._steps >= _steps_that_pay_for(0.0, self._idle, step) and not self._is_too_soon()
+
+    def _is_too_soon(self) -> bool:
+        return self._is_mid_round is not None and self._is_mid_round()
 
     def measurements(self) -> list[float]:
         """Give this rank's seconds per step, and the costs of its reports: the usual, the latest, and the device's."""
-        return [(self._clock() - self._since) / self._steps, self._cost, self._latest_cost, self._idle]
+        step = (self._clock() - self._since) / self._steps
+        return [step, self._cost, self._latest_cost, self._idle, float(self._is_mid_round is not None)]
 
     def agree(self, measurements: Iterable[Slot]) -> None:
-        steps, costs, latest_costs, idles = zip(*measurements, strict=True)
+        steps, costs, latest_costs, idles, see_rounds = zip(*measurements, strict=True)
+        self._do_all_see_rounds = all(see_rounds)
         # The rank that came last waited for nobody, so the lowest cost is a report's own, and the rest is waiting.
         step, wait = max(*steps, 1e-9), max(latest_costs) - min(latest_costs)
         wanted = 1 if step >= FRESH_SECONDS else round(self._period(min(costs), step) / step)

@@ -2,7 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
 from weakref import WeakSet
@@ -11,7 +12,8 @@ from ignite_meters.loop.plan import WITH_PARENT, Announcer, Attachment, Plan, Sc
 from ignite_meters.loop.reporter import Reporter
 from ignite_meters.timing.device import device_in_use
 from ignite_meters.timing.position import Moment, Position
-from ignite_meters.timing.timeline import BETWEEN_EPOCHS, OUTSIDE, Timeline
+from ignite_meters.timing.sections import AFTER_RUN, BEFORE_RUN, BETWEEN_EPOCHS, WAITING
+from ignite_meters.timing.timeline import Timeline
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.formatting import join
 from ignite_meters.tree.node import Edge, Node, restart, selectors_of, timers_of
@@ -25,7 +27,8 @@ class Loop:
     def __init__(self, trainer: Trainer, stage: Stage) -> None:
         self.attachments: list[Attachment] = []
         self.nodes: dict[Node, Schedule] = {}  # All that it drives, each with the schedule of what brought it in.
-        self.trainer, self.stage, self.reporter = trainer, stage, Reporter(trainer, self.position, self._clear_epoch)
+        self.trainer, self.stage = trainer, stage
+        self.reporter = Reporter(trainer, self.position, self._clear_epoch, self._meeting)
         self._holders: Counter[Node] = Counter()
         self._timelines: list[Timeline] = []
         self._plan: Plan | None = None
@@ -130,6 +133,8 @@ class Loop:
                 if waits:
                     timeline.wait_for_device()
             if timeline is not before:
+                if timer.reads_sections and not timer.is_by_hand:
+                    timeline.enter(*before.open)
                 timer.move_to(timeline)
                 timer.is_by_hand = False
                 self.invalidate()
@@ -138,8 +143,20 @@ class Loop:
         for timer in timers_of(*self.nodes if nodes is None else nodes):
             timer.set_idle(True)
 
-    def _announce(self, turn: str, nodes: Iterable[Node] | None = None, section: str | None = None) -> None:
-        Announcer(self.nodes if nodes is None else nodes, turn, self.position, section).announce()
+    def _announce(self, turn: str, nodes: Iterable[Node] | None = None, stage: str | None = None) -> None:
+        Announcer(self.nodes if nodes is None else nodes, turn, self.position, stage).announce()
+
+    @contextmanager
+    def _meeting(self) -> Iterator[None]:
+        """Mark the time in which this rank exchanges a report with the others."""
+        plan = self._plan or self.plan()
+        interrupted = [(timeline, timeline.open) for timeline in plan.section_timelines]
+        for timeline, (stage, _) in interrupted:
+            timeline.enter(stage, WAITING)
+        yield
+        for timeline, section in interrupted:
+            timeline.enter(*section)
+        plan.ranks_met.announce()
 
     def enter(self, is_resuming: bool) -> None:
         """The trainer is about to start a run, or to go on with an interrupted one."""
@@ -152,19 +169,22 @@ class Loop:
                 )
         # Planning anew lets the run see the process group, and events, that came after the meters were attached.
         self.invalidate()
+        for timeline in self._timelines if not is_resuming else ():
+            if timeline.defers:
+                timeline.enter(BEFORE_RUN)
         self._wake(self.nodes)
         self.plan()
 
     def start_run(self) -> None:
         plan = self.plan()
-        self.reporter.begin_run()
         self.stage, self._is_first_epoch, self._fed_iteration = "between epochs", True, -1
         self._epoch_start, self._is_first_step = self.trainer.first_epoch_start(), True
         for node in plan.schedules if self.position().iteration == 0 else ():
             if not node.progress.loaded:
                 restart(node)
                 node.progress.epoch = None
-        self._announce("run_started", section=OUTSIDE)
+        self._announce("run_started", stage=BEFORE_RUN)
+        self.reporter.begin_run()
 
     def start_epoch(self) -> None:
         if self.stage == "in epoch":  # An epoch can be ended in a way that skips its end.
@@ -175,7 +195,7 @@ class Loop:
         self._epoch_start = self.trainer.first_epoch_start() if self._is_first_epoch else self.position().iteration
         self.stage, self._is_first_epoch = "in epoch", False
         self._enter_epoch(self.plan().schedules)
-        self._announce("epoch_started", section=BETWEEN_EPOCHS)
+        self._announce("epoch_started", stage=BETWEEN_EPOCHS)
         self.reporter.begin_epoch()
 
     def _enter_epoch(self, schedules: Mapping[Node, Schedule]) -> None:
@@ -206,7 +226,7 @@ class Loop:
 
     def _close_epoch(self) -> None:
         self.stage = "between epochs"
-        self._announce("epoch_ended", section=BETWEEN_EPOCHS)
+        self._announce("epoch_ended", stage=BETWEEN_EPOCHS)
 
     def _warn_of_missing_values(self) -> None:
         """This follows the epoch's last report, which tells whether other ranks had what this one lacked."""
@@ -225,7 +245,7 @@ class Loop:
     def end_run(self) -> None:
         if in_epoch := self.stage == "in epoch":
             self._close_epoch()
-        self._announce("run_ended", section=OUTSIDE)
+        self._announce("run_ended", stage=AFTER_RUN)
         for node in self.plan().schedules:
             node.progress.loaded = False
         self.stage = "no run"

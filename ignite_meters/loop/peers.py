@@ -7,7 +7,9 @@ until they are done too, so nobody waits for a collective that will not come.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from enum import Enum
+from typing import TypeAlias
 
 from ignite_meters.distributed.origin import Birthplace
 from ignite_meters.distributed.reading import Channel, Views, read_merged, require_same
@@ -16,6 +18,8 @@ from ignite_meters.loop.plan import Attachment
 from ignite_meters.loop.publishing import ReportGroup
 from ignite_meters.states.state import Pool, Share, Slot
 from ignite_meters.states.values import Value
+
+Meeting: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 _NAMES_SHOWN = 4
 
@@ -33,10 +37,10 @@ _FLAGS: dict[Status, dict[str, Value]] = {own: {each.value: float(each is own) f
 class Peers:
     """One loop's exchanges with its counterparts on the other ranks."""
 
-    def __init__(self, clear_epoch: Callable[[], None]) -> None:
+    def __init__(self, clear_epoch: Callable[[], None], meeting: Meeting) -> None:
         self._birthplace = Birthplace("engine")
         self._channels: defaultdict[str, Channel] = defaultdict(Channel)
-        self._clear_epoch = clear_epoch
+        self._clear_epoch, self._meeting = clear_epoch, meeting
         self.attachments: Sequence[Attachment] = ()  # Those that communicate.
 
     def _operation(self, action: str) -> Operation:
@@ -48,12 +52,14 @@ class Peers:
         """Check at a run's start that all ranks are there, with the same meters."""
         mine = [f"{each.name!r}, a {each.node.spec.class_name} {each.schedule}" for each in self.attachments]
         operation = self._operation("the start of a run")
-        require_same(current_transport().meet(operation, mine), operation.label)
+        with self._meeting():
+            require_same(current_transport().meet(operation, mine), operation.label)
 
     def exchange(self, group: ReportGroup, signals: Share | None = None) -> tuple[Views, Pool]:
         """Make a report that all ranks come to at the same point."""
         group.reader.flush()
-        return read_merged(group, self._channels[group.title], self._operation(group.title), signals)
+        with self._meeting():
+            return read_merged(group, self._channels[group.title], self._operation(group.title), signals)
 
     def exchange_live(self, group: ReportGroup, status: Status, pace: Slot = ()) -> tuple[Views, Pool]:
         """Make one report if this rank is running, and else answer reports until no rank is."""

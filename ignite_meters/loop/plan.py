@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.rate_timer import RateTimer
-from ignite_meters.timing.timeline import AFTER_STEP, Callback, Timeline
+from ignite_meters.timing.sections import AFTER_STEP
+from ignite_meters.timing.timeline import Callback, Timeline
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, restart, selectors_of, timers_of
@@ -76,6 +77,7 @@ class Trainer(Protocol):
     def position(self, epoch_start: int, in_epoch: bool) -> Position: ...
     def first_epoch_start(self) -> int: ...
     def step(self) -> Step: ...
+    def loader(self) -> object: ...
     def metrics(self) -> dict[str, Any]: ...
     def passes(self, trigger: Trigger) -> bool: ...
     def make_room(self, plan: "Plan") -> None: ...
@@ -85,7 +87,7 @@ class Trainer(Protocol):
 class Announcer:
     """Calls one method of the nodes' listeners. Timers are called through their timeline, and all share one mark."""
 
-    def __init__(self, nodes: Iterable[Node], turn: str, position: Callable[[], Position], section: str | None) -> None:
+    def __init__(self, nodes: Iterable[Node], turn: str, position: Callable[[], Position], stage: str | None) -> None:
         ignoring = getattr(Listener, turn)
         listeners = [each for node in nodes for each in node.listeners if getattr(type(each), turn) is not ignoring]
         self._at_once: list[Callback] = []
@@ -93,14 +95,14 @@ class Announcer:
         for listener in listeners:
             methods = by_timeline[listener.timeline] if isinstance(listener, Timer) else self._at_once
             methods.append(getattr(listener, turn))
-        self._marks, self._section = list(by_timeline.items()), section
+        self._marks, self._stage = list(by_timeline.items()), stage
         # A position costs as much as a meter's update, and rates want nothing but the instant.
         self._position = None if all(isinstance(listener, RateTimer) for listener in listeners) else position
 
     def announce(self) -> None:
         position = self._position and self._position()
         for timeline, methods in self._marks:
-            timeline.mark(methods, position, self._section)
+            timeline.mark(methods, position, self._stage)
         for method in self._at_once:
             method(position)
 
@@ -142,6 +144,7 @@ class Plan:
         self.reads_batch = any(selector.reads_batch for selector in selectors)
         self.section_timelines = dict.fromkeys(each.timeline for each in timers_of(*schedules) if each.reads_sections)
         self.step_ended = Announcer(schedules, "step_ended", position, AFTER_STEP)
+        self.ranks_met = Announcer(schedules, "ranks_met", position, None)
         self.has_listeners = any(node.listeners for node in schedules)
         self.is_paced = any(each.schedule.every == "auto" for each in attachments)
         self.reports_late = any(node.is_timed_by_user for node in schedules)

@@ -8,7 +8,7 @@ from typing import Any
 from ignite_meters.distributed.reading import Views, require_known_ranks
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
-from ignite_meters.loop.peers import Peers, Status
+from ignite_meters.loop.peers import Meeting, Peers, Status
 from ignite_meters.loop.plan import Attachment, Trainer
 from ignite_meters.loop.publishing import Publisher, ReportGroup
 from ignite_meters.timing.position import Moment, Position
@@ -20,8 +20,10 @@ _CPU_CLOCKS = (time.process_time, time.thread_time)
 
 
 class Reporter:
-    def __init__(self, trainer: Trainer, position: Callable[[], Position], clear_epoch: Callable[[], None]) -> None:
-        self._trainer, self._position, self._clear_epoch = trainer, position, clear_epoch
+    def __init__(
+        self, trainer: Trainer, position: Callable[[], Position], clear_epoch: Callable[[], None], meeting: Meeting
+    ) -> None:
+        self._trainer, self._position, self._clear_epoch, self._meeting = trainer, position, clear_epoch, meeting
         self.cadence, self._is_first = Cadence(), True
         self._registered: Peers | None = None
         self._has_greeted = False
@@ -32,7 +34,7 @@ class Reporter:
 
     def register(self) -> None:
         """Take this loop's place among those that communicate, by which other ranks recognise it."""
-        self._registered = self._registered or Peers(self._clear_epoch)
+        self._registered = self._registered or Peers(self._clear_epoch, self._meeting)
 
     def follow(self, attachments: Sequence[Attachment]) -> None:
         named = [each for each in attachments if each.name is not None]
@@ -55,8 +57,9 @@ class Reporter:
             self.register()
         self._is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
         self._paced = [each for each in live if each.schedule.every == "auto"]
-        step_cost = sum(node.step_cost for node in set(walk(*(each.node for each in attachments))))
-        self.cadence.configure(_wall_clock(self._paced), step_cost)
+        nodes = dict.fromkeys(walk(*(each.node for each in attachments)))
+        is_mid_round = next(filter(None, (node.is_mid_round for node in nodes)), None)
+        self.cadence.configure(_wall_clock(self._paced), sum(node.step_cost for node in nodes), is_mid_round)
         self._find_peers()
 
     def _find_peers(self) -> None:

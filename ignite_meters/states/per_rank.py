@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from ignite_meters.states.saved import Saved
 from ignite_meters.states.state import Pool, Share, State
 
@@ -17,12 +19,15 @@ def paused_most(ranks: Iterable[T], pauses_of: Callable[[T], float]) -> list[T]:
 
 
 class PerRank(State):
-    """What each rank works out just before a read. It is made whole from host floats, and never saved."""
+    """What each rank works out just before a read. It is made whole from host floats, and never saved.
 
-    __slots__ = ("by_rank",)
+    Beside its row a rank may give ``sums`` by name, which are added up, and so take no room for each rank.
+    """
 
-    def __init__(self, by_rank: ByRank | None = None) -> None:
-        self.by_rank = by_rank or {}
+    __slots__ = ("by_rank", "sums")
+
+    def __init__(self, by_rank: ByRank | None = None, sums: Mapping[str, float] | None = None) -> None:
+        self.by_rank, self.sums = by_rank or {}, sums or {}
         self.count = float(len(self.by_rank))
 
     def blank(self) -> "PerRank":
@@ -34,13 +39,14 @@ class PerRank(State):
     fold = absorb = add  # type: ignore[assignment]
 
     def stat(self, name: str) -> Any:
-        return self.by_rank
+        return self.sums if name == "sums" else self.by_rank
 
     def share(self, stats: Sequence[str], last: int | None) -> Share:
-        return Share({}, next(iter(self.by_rank.values())))
+        return Share(dict(self.sums), next(iter(self.by_rank.values())))
 
     def merged(self, pool: Pool) -> "PerRank":
-        return PerRank({rank: list(map(float, row)) for rank, row in pool.slots.items()})
+        sums = {name: total for name, total in pool.totals.items() if total and not name.startswith("#")}
+        return PerRank({rank: np.asarray(row).tolist() for rank, row in pool.slots.items()}, sums)
 
     def dump(self) -> dict[str, Any]:
         return {}

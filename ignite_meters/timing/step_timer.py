@@ -1,26 +1,44 @@
 """Times the stretches between the turns of a run, and splits them by section."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.timeline import AFTER_STEP, BETWEEN_EPOCHS, OUTSIDE, STEP, Clock
+from ignite_meters.timing.sections import (
+    AFTER_STEP,
+    BETWEEN_EPOCHS,
+    IN_STEP,
+    OUTSIDE,
+    PAUSED,
+    VALIDATION,
+    WARM_UP,
+    Section,
+)
+from ignite_meters.timing.timeline import Clock
 from ignite_meters.timing.timer import Timer
+
+# Without an optimizer step in this many first steps, the optimizer is not the one that trains.
+LONGEST_FIRST_ROUND = 64
+_NO_STEPS = frozenset((*OUTSIDE, BETWEEN_EPOCHS))
 
 
 class Account:
-    """Seconds by section, without warm-up and what lies outside the epochs."""
+    """All the seconds of a run, by section."""
 
     def __init__(self) -> None:
-        self.totals = defaultdict[str, float](float)
-        self.step = defaultdict[str, float](float)  # Since the step before ended, less the time between epochs.
-        self.paused = self.pauses = 0.0
+        self.totals = defaultdict[Section, float](float)
+        self.step = defaultdict[Section, float](float)  # Since the step before ended, without warm-up and the outside.
+        self.pauses = 0.0
 
 
 class StepTimer(Timer):
-    """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before."""
+    """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before.
+
+    It also groups the steps into rounds, each of which ends with an optimizer step. Where it is not told of those,
+    every step is a round.
+    """
 
     reads_sections = True
 
@@ -28,12 +46,19 @@ class StepTimer(Timer):
         super().__init__(clock, "auto", warmup)
         self.account, self.in_run = Account(), False
         self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
+        self.on_meeting: Callable[[], None] | None = None  # Is called when all ranks leave a report together.
+        self.counts_updates = False
+        # The round that the latest step has ended: its number of steps and its seconds. None for warm-up too.
+        self.round: tuple[int, Mapping[Section, float]] | None = None
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
-        self._booked: dict[str, float] = {}  # The timeline's totals when the account was last brought up to date.
+        self._booked: dict[Section, float] = {}  # The timeline's totals when the account was last brought up to date.
+        self._open_round: list[dict[Section, float] | None] = []
+        self._has_updated = self._has_ever_updated = False
+        self._steps = self._validations = 0
 
     def reset(self) -> None:
         with self.timeline.lock:
-            self._booked, self.account = self._present_totals(), Account()
+            self._booked, self.account, self._open_round = self._present_totals(), Account(), []
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at
@@ -44,27 +69,30 @@ class StepTimer(Timer):
             totals = self._present_totals()
             return self._book(deepcopy(self.account), totals)
 
-    def _present_totals(self) -> dict[str, float]:
+    def _present_totals(self) -> dict[Section, float]:
         timeline = self.timeline
         open_seconds = timeline.present() - timeline.now
         return {**timeline.totals, timeline.section: timeline.totals[timeline.section] + open_seconds}
 
-    def _book(self, account: Account, totals: dict[str, float]) -> Account:
+    def _book(self, account: Account, totals: Mapping[Section, float]) -> Account:
+        booked = self._booked
         for section, total in totals.items() if self._idle_since is None else ():
-            seconds = total - self._booked.get(section, 0.0)
-            if not seconds or section == OUTSIDE:
+            if not (seconds := total - booked.get(section, 0.0)):
                 continue
+            stage = section[0]
             if self._depth:
-                account.paused += seconds
+                section = PAUSED, VALIDATION if self._validations else section[1]
             # The handlers of the last warm-up step are warm-up too.
-            elif self.is_warm or not (self.warmup_left or section == AFTER_STEP):
-                account.totals[section] += seconds
-                account.step[section] += 0.0 if section == BETWEEN_EPOCHS else seconds
+            elif not self.is_warm and stage not in _NO_STEPS and (self.warmup_left or stage == AFTER_STEP):
+                section = WARM_UP, ""
+            account.totals[section] += seconds
+            if stage not in OUTSIDE and not self.warmup_left and section[0] != WARM_UP:
+                account.step[section] += seconds
         return account
 
     def _catch_up(self, _: object) -> None:
         if self._keeps_account:
-            self._book(self.account, totals := dict(self.timeline.totals))
+            self._book(self.account, totals := self.timeline.totals.copy())
             self._booked = totals
 
     def _turn(self) -> float:
@@ -72,9 +100,12 @@ class StepTimer(Timer):
         before, self._turned_at = self._turned_at, self.now
         return self._turned_at - before
 
+    def count_update(self, _: object) -> None:
+        self._has_updated = self._has_ever_updated = True
+
     def run_started(self, position: Position) -> None:
         self._turn()
-        self.in_run = True
+        self.in_run, self._steps = True, 0
         self._meter.run_started(position, 0.0)
 
     def epoch_started(self, position: Position) -> None:
@@ -83,9 +114,28 @@ class StepTimer(Timer):
     def step_ended(self, position: Position) -> None:
         seconds = self._turn()
         self._count_step()
+        if self._keeps_account:
+            self._close_round()
         self._meter.step_ended(position, seconds)
         if self.is_warm:  # Until then it holds only what a checkpoint has restored.
-            self.account.step.clear()
+            self.account.step = defaultdict(float)
+
+    def _close_round(self) -> None:
+        self._steps, self.round, steps = self._steps + 1, None, self._open_round
+        steps.append(self.account.step if self.is_warm else None)
+        is_overdue = (
+            len(steps) > 16 * LONGEST_FIRST_ROUND if self._has_ever_updated else self._steps > LONGEST_FIRST_ROUND
+        )
+        if self.counts_updates and not (self._has_updated or is_overdue):
+            return
+        self._open_round, self._has_updated = [], False
+        if None not in steps and (self._has_ever_updated or len(steps) == 1):
+            self.round = len(steps), self.account.step if len(steps) == 1 else _added(steps)
+
+    def ranks_met(self, position: Position) -> None:
+        if self.on_meeting is not None:
+            self._catch_up(None)
+            self.on_meeting()
 
     def epoch_ended(self, position: Position) -> None:
         self._meter.epoch_ended(position, self._turn())
@@ -94,18 +144,31 @@ class StepTimer(Timer):
         self._meter.run_ended(position, self._turn())
 
     def run_left(self, position: Position) -> None:
+        self._catch_up(None)
         self.in_run = False
-        if self.timeline.section.startswith(STEP):  # The step raised, so it is no step.
-            self._booked = dict(self.timeline.totals)
+        if self.timeline.section[0] in IN_STEP:  # The step raised, so it is no step.
             self.account.step.clear()
 
     def _continue_from(self, active: float) -> None:
         super()._continue_from(active)
         self._booked = dict(self.timeline.totals)
 
+    def _pause(self, cause: int) -> None:
+        super()._pause(cause)
+        self._validations += bool(cause)
+
     def _resume(self, cause: int) -> None:
         super()._resume(cause)
+        self._validations -= bool(cause)
         if self.in_run and not self._depth and self._idle_since is None:
-            self.account.pauses += self.timeline.section != OUTSIDE
+            self.account.pauses += self.timeline.section[0] not in OUTSIDE
             if self.on_pause is not None:
                 self.on_pause(cause, self.timeline.now - self._paused_at)
+
+
+def _added(steps: list[Any]) -> dict[Section, float]:
+    total = defaultdict[Section, float](float)
+    for step in steps:
+        for section, seconds in step.items():
+            total[section] += seconds
+    return total

@@ -8,15 +8,10 @@ from typing import Any, TypeAlias
 import torch
 
 from ignite_meters.timing.device import is_capturing
+from ignite_meters.timing.sections import BEFORE_RUN, DATA, LOADER_START, Section
 
 Clock: TypeAlias = Callable[[], float]
 Callback: TypeAlias = Callable[[Any], object]
-
-# The sections of a run. One that is nested in another is named "outer/inner".
-OUTSIDE = "outside"  # Before a run's first epoch, and after its last.
-BETWEEN_EPOCHS, DATA, STEP, FORWARD = "between epochs", "data", "step", "step/forward"
-AFTER_STEP = "after step"  # The handlers of the step that has just ended, which delay the next one.
-BEFORE_STEP = "before step"  # The other handlers between two steps.
 
 
 class Timeline:
@@ -31,15 +26,16 @@ class Timeline:
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
         self.clock, self.device, self.defers = clock, device, device is not None
         self.most_pending = 512  # With more marks than this, those that are ready are handled.
-        self.open_section = OUTSIDE  # Where the host is.
+        self.open: Section = BEFORE_RUN, ""  # Where the host is.
         # As of the mark that is being handled, or else the latest one that was. A device's time starts at 0.
-        self.now, self.section, self.totals = 0.0, OUTSIDE, defaultdict[str, float](float)
+        self.now, self.section, self.totals = 0.0, self.open, defaultdict[Section, float](float)
+        self.host_fetching = 0.0  # On a device: the host's seconds in the loader, which the device may not feel.
         self._set_up()
 
     def _set_up(self) -> None:
         self.lock = threading.RLock()  # Any thread that reads a meter flushes.
         self._stamp: Callable[[], Any] = self.clock if self.device is None else self._record_event
-        self._pending: deque[tuple[Any, str, Sequence[Callback], Any]] = deque()
+        self._pending: deque[tuple[Any, Section, Sequence[Callback], Any]] = deque()
         self._spare_events: list[Any] = []
         self._latest_event: Any = None
         self._is_flushing = False
@@ -52,26 +48,23 @@ class Timeline:
         vars(self).update(state)
         self._set_up()
 
-    def enter(self, section: str) -> None:
-        """End the open section, with all that is nested in it, and begin another."""
-        self.open_section = section
+    def enter(self, stage: str, label: str = "") -> None:
+        """End the open section, and begin another."""
+        self.open = section = stage, label
         self._pending.append((self._stamp(), section, (), None))
 
-    def nest(self, section: str, begins: bool) -> None:
-        """Begin or end a section such as ``"step/forward"``. Outside the one that it belongs in, nothing happens."""
-        outer = section.rpartition("/")[0]
-        if self.open_section == (outer if begins else section):
-            self.enter(section if begins else outer)
-
-    def mark(self, callbacks: Sequence[Callback], argument: Any = None, section: str | None = None) -> None:
-        """Have each callback called with ``argument`` while ``now`` is this instant. A section may begin with it."""
+    def mark(self, callbacks: Sequence[Callback], argument: Any = None, stage: str | None = None) -> None:
+        """Have each callback called with ``argument`` while ``now`` is this instant. A stage may begin with it."""
         if not self.defers:
             self.now = self.clock()
             for callback in callbacks:
                 callback(argument)
             return
-        self.open_section = section or self.open_section
-        self._pending.append((self._stamp(), self.open_section, callbacks, argument))
+        self.open = self.open if stage is None else (stage, self.open[1])
+        self._pending.append((self._stamp(), self.open, callbacks, argument))
+        self.limit_pending()
+
+    def limit_pending(self) -> None:
         if len(self._pending) > self.most_pending:
             self.flush(wait=False)
 
@@ -108,8 +101,13 @@ class Timeline:
     def wait_for_device(self) -> None:
         """Return when the device has done all that was launched so far."""
         if self.device is not None:
-            self.enter(self.open_section)
+            self._pending.append((self._stamp(), self.open, (), None))
             self.flush()
+
+    def is_behind_host(self) -> bool:
+        """Say whether the device has yet to reach the latest mark."""
+        latest = self._pending.copy().pop()[0] if self._pending else None
+        return self.device is not None and latest is not None and not is_capturing() and not latest.query()
 
     def _record_event(self) -> Any:
         if is_capturing():
@@ -117,6 +115,7 @@ class Timeline:
         event: Any = self._spare_events.pop() if self._spare_events else torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         has_index = self.device is not None and self.device.index is not None
         event.record(*([torch.cuda.current_stream(self.device)] if has_index else []))
+        event.host_time = self.clock()
         return event
 
     def _time_of(self, event: Any) -> float:
@@ -124,5 +123,7 @@ class Timeline:
         if before is None or event is None:
             return self.now
         now = self.now + float(before.elapsed_time(event)) / 1000
+        if self.section[0] in (DATA, LOADER_START):
+            self.host_fetching += event.host_time - before.host_time
         self._spare_events.append(before)
         return now

@@ -29,6 +29,7 @@ class Timer(Listener):
         self.is_by_hand = True  # Whether no run has taken it over, so that it must find its device itself.
         self.warmup_left, self.is_warm = warmup, warmup == 0  # Warm once the latest step was a real one.
         self.pauses = self._depth = 0
+        self._open_pauses = 0  # As `_depth`, but where the host is.
         self._left_out = self._paused_at = 0.0
         # Idle time is only taken out on waking, so a meter that is used by hand between runs still measures.
         self._idle_since: float | None = None
@@ -52,6 +53,8 @@ class Timer(Listener):
             self.move_to(timeline)
 
     def move_to(self, timeline: Timeline) -> None:
+        if self.reads_sections:
+            self.timeline.mark([self._catch_up])
         active, self.timeline = self.present(), timeline
         timeline.defers |= self.reads_sections
         timeline.most_pending = 0 if self.is_prompt else timeline.most_pending
@@ -59,6 +62,7 @@ class Timer(Listener):
 
     def set_paused(self, is_paused: bool, cause: int) -> None:
         """Begin or end a pause. ``cause`` numbers the excluded engine, or is 0."""
+        self._open_pauses += 1 if is_paused else -1
         self.timeline.mark([self._catch_up, self._pause if is_paused else self._resume], cause)
 
     def set_idle(self, is_idle: bool) -> None:
@@ -67,6 +71,10 @@ class Timer(Listener):
     def reset(self) -> None:
         """Prepare for the meter's reset, after which nothing from before it may arrive."""
         self.timeline.flush()
+
+    @property
+    def is_paused(self) -> bool:
+        return self._open_pauses > 0
 
     @property
     def now(self) -> float:

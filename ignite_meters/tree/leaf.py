@@ -69,6 +69,8 @@ Summary = Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
 class Composite(Node):
     """Its parts are merged and saved like any other nodes. The last, named ``rows``, gets ``row()`` for each read."""
 
+    sums: Mapping[str, float] | None = None  # What ``row()`` has left to be added up over the ranks, by name.
+
     def __init__(
         self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], rows: str, row: Row, summarize: Summary
     ) -> None:
@@ -86,7 +88,8 @@ class Composite(Node):
         timers = timers_of(self)
         with timers[0].timeline.lock if timers else nullcontext():  # So that no step arrives in the middle of the row.
             row = self._row()
-            self._parts[self._rows_name].accumulator.hold(PerRank(None if row is None else {rank_and_size()[0]: row}))
+            rows = PerRank() if row is None else PerRank({rank_and_size()[0]: row}, self.sums)
+            self._parts[self._rows_name].accumulator.hold(rows)
 
     def reader(self, request: Request) -> Read:
         stat, ndigits = request.stat or self.spec.stat, self.ndigits

@@ -69,6 +69,7 @@ class Node:
     """What all nodes have. A ``Leaf`` adds numbers of its own, and the other kinds say how children make a value."""
 
     step_cost = 0.0  # Seconds per step that every="auto" is to take off its budget for reports.
+    is_mid_round: Callable[[], bool] | None = None  # Says when every="auto" is to wait for an optimizer step.
     is_timed_by_user = False  # Whether an epoch's last handlers may still add to it.
     is_restarting = False  # Whether the reset that is going on begins a period of a run, and was not asked for by hand.
     excluded_engines = 0

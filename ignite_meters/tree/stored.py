@@ -2,10 +2,11 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ignite_meters.states.saved import Saved
+from ignite_meters.states.saved import Saved, dump_table
 
 VERSION = 2
 
@@ -50,9 +51,37 @@ def _from_version_1(snapshot: object) -> Snapshot:
     """Version 1 knew of one group only. Where torch.distributed.checkpoint stored it, its empty dicts are gone."""
     saved = Saved({"state": {}, "notes": {}, "parts": {}, **Saved(snapshot).entries})
     state = saved.section("state").entries
+    notes = saved.section("notes")
     return {
         **{key: entry for key, entry in saved.entries.items() if key != "merged"},
         "group": 0 if saved.take("merged", bool) else None,
+        "notes": _NOTES_FROM_VERSION_1.get(saved.take("meter", str), attrgetter("entries"))(notes),
         "state": {"fields": {}, **state} if "shape" in state else state,
         "parts": {name: _from_version_1(part) for name, part in saved.section("parts").entries.items()},
     }
+
+
+def _step_time_from_version_1(notes: Saved) -> dict[str, Any]:
+    """It had a column for each of a few stages, and took every pause for a validation."""
+    stages = ("data", "step", "forward", "before step", "after step", "between epochs")
+    sections = [*([stage, ""] for stage in stages), ["paused", "validation"]]
+    tables = {"seconds": notes.table("seconds", 7, rows=1), "open_step": notes.table("open_step", 5, rows=1)}
+    listed = {
+        key: [[*section, seconds] for section, seconds in zip(sections, row, strict=False)]
+        for key, (row,) in tables.items()
+    }
+    return {**notes.entries, **listed}
+
+
+def _stragglers_from_version_1(notes: Saved) -> dict[str, Any]:
+    """It had each step's data wait with and without its forward pass, and its whole time."""
+    rows = [
+        [0, 0, 0, data, 0, whole - own, own - data, *[0] * 6, data, 1] for own, data, whole in notes.table("recent", 3)
+    ]
+    return {"recent": dump_table(rows, 15)}
+
+
+_NOTES_FROM_VERSION_1: dict[str, Callable[[Saved], Any]] = {
+    "StepTime": _step_time_from_version_1,
+    "Stragglers": _stragglers_from_version_1,
+}

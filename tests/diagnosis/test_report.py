@@ -72,10 +72,18 @@ def test_the_users_own_members_are_shown_with_their_names_escaped(clock):
 
 def test_the_plot_draws_what_was_measured(clock, tmp_path):
     figure = run_with(clock, 0.25, 0.75, 0).plot()
-    rate, loss, time = figure.axes
+    rate, loss, time, steps, memory = figure.axes
     assert list(rate.lines[0].get_ydata()) == pytest.approx([100] * 18)
     assert list(loss.lines[0].get_ydata()) == pytest.approx([2] * 20)
-    assert [bar.get_width() for bar in time.patches] == pytest.approx([4.5, 13.5, 0, 8])
+    widths = {
+        label.get_text(): bar.get_width() for label, bar in zip(time.get_yticklabels(), time.patches, strict=True)
+    }
+    assert widths == pytest.approx(
+        {"the step": 13.5, "validation": 8, "data": 4.25, "warm-up": 2, "loader starts": 0.25, "all else": 0}
+    )
+    assert steps.dataLim.y1 == pytest.approx(1000)
+    assert list(memory.lines[0].get_xdata()) == list(range(3, 21))
+    assert "Validation takes 29% of the run" in figure.texts[0].get_text()
     figure.savefig(tmp_path / "run.png")
     assert (tmp_path / "run.png").stat().st_size > 10_000
 

@@ -133,12 +133,12 @@ def plotted_ranks(rank):
     run = monitor(trainer, progress_bar=False, clock=clock)
     trainer.run(Loader(clock, 8, fetch=0.1 * (1 + rank)))
     if rank == 0:  # On one rank alone, since neither may communicate.
-        return [bar.get_height() for bar in run.plot().axes[3].patches], run.report().straggler
+        return [bar.get_height() for bar in run.plot().axes[3].patches][:4], run.report().straggler
 
 
 def test_the_plot_puts_the_ranks_side_by_side():
     (heights, straggler), _ = run_ranks(plotted_ranks, 2)
-    assert heights == pytest.approx([100, 200, 500, 500, 0, 0])
+    assert heights == pytest.approx([3, 3, 1.2, 1.4], abs=0.01)  # The step, and then warm-up.
     assert straggler == 1
 
 

@@ -83,16 +83,25 @@ def sharing_launches():
 
 @contextlib.contextmanager
 def leaving_together(clock):
-    """Make every all-reduce end at the time of the rank that came to it last, on the ranks' fake clocks."""
-    all_reduce = dist.all_reduce
+    """Make every collective of tensors end at the time of the rank that came to it last, on the ranks' fake clocks."""
+    all_reduce, depth = dist.all_reduce, [0]
 
-    def all_reduce_and_wait(*args, **kwargs):
-        now = torch.tensor(clock.now, dtype=torch.float64)
-        all_reduce(now, dist.ReduceOp.MAX)
-        clock.now = now.item()
-        return all_reduce(*args, **kwargs)
+    def waiting(collective):
+        def wait_and_call(*args, **kwargs):
+            if not depth[0]:  # One may be another's old name.
+                now = torch.tensor(clock.now, dtype=torch.float64)
+                all_reduce(now, dist.ReduceOp.MAX)
+                clock.now = now.item() + 1e-6
+            depth[0] += 1
+            try:
+                return collective(*args, **kwargs)
+            finally:
+                depth[0] -= 1
 
-    with mock.patch.object(dist, "all_reduce", all_reduce_and_wait):
+        return wait_and_call
+
+    names = "all_reduce all_gather_into_tensor all_gather_single reduce_scatter_tensor reduce_scatter_single".split()  # noqa: SIM905
+    with mock.patch.multiple(dist, **{name: waiting(getattr(dist, name)) for name in names if hasattr(dist, name)}):
         yield
 
 

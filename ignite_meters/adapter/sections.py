@@ -1,0 +1,61 @@
+"""Marks on the run's timelines which stage the engine is in, and whose handler is running."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ignite.engine import Events
+
+from ignite_meters.adapter.handler_names import label_of
+from ignite_meters.adapter.ignite_internals import Entry
+from ignite_meters.timing.sections import AFTER_STEP, BEFORE_STEP, DATA, HANDLER, LOADER_START, STEP
+from ignite_meters.timing.timeline import Timeline
+
+# For each event, the stage that its handlers run in, and the one that follows. None is whichever stage is open.
+_STAGES: dict[Any, tuple[str | None, str | None]] = {
+    Events.EPOCH_STARTED: (None, LOADER_START),
+    Events.GET_BATCH_STARTED: (BEFORE_STEP, DATA),
+    Events.DATALOADER_STOP_ITERATION: (BEFORE_STEP, LOADER_START),
+    Events.GET_BATCH_COMPLETED: (BEFORE_STEP, None),
+    Events.ITERATION_STARTED: (BEFORE_STEP, STEP),
+    Events.ITERATION_COMPLETED: (AFTER_STEP, None),
+    Events.TERMINATE_SINGLE_EPOCH: (BEFORE_STEP, LOADER_START),
+}
+
+
+class SectionMarker:
+    """Hands an event's handlers to the engine one by one, and marks each. The handlers themselves are not touched."""
+
+    def __init__(self, event: object, timelines: list[Timeline]) -> None:
+        self._during, self._after = _STAGES.get(event, (None, None))
+        self._timelines = timelines  # The adapter's own list, which follows the run.
+        self._labels: dict[int, tuple[Entry, str]] = {}
+
+    def __call__(self, entries: Sequence[Entry], each_entry: Iterator[Entry]) -> Iterator[Entry]:
+        if not (timelines := self._timelines):
+            yield from each_entry
+            return
+        # An event may be fired from inside the step, or from another's handler.
+        (stage, outer), after, has_marked = timelines[0].open, self._after, False
+        if after is DATA and stage is LOADER_START:  # A loader has started when its first batch is there.
+            after = LOADER_START
+        for entry in each_entry:
+            label, has_marked = (self._labels.get(id(entry)) or self._learn(entries, entry))[1], True
+            for timeline in timelines:
+                timeline.enter(self._during or timeline.open[0], label)
+            yield entry
+        for timeline in timelines if after or has_marked else ():
+            timeline.enter(after or timeline.open[0], "" if self._during else outer)
+
+    def _learn(self, entries: Sequence[Entry], wanted: Entry) -> tuple[Entry, str]:
+        """Name the handlers that are new. Keeping each entry keeps its id from being used again."""
+        labels = {id(entry): self._labels[id(entry)] for entry in entries if id(entry) in self._labels}
+        taken = {label for _, label in labels.values()}
+        for entry in (*entries, wanted):
+            if id(entry) not in labels:
+                label, number = (plain := label_of(entry[0])), 1
+                while label in taken and plain.startswith(HANDLER):
+                    label = f"{plain} #{(number := number + 1)}"
+                labels[id(entry)] = entry, label
+                taken.add(label)
+        self._labels = labels
+        return labels[id(wanted)]

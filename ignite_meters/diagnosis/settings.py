@@ -1,0 +1,51 @@
+"""What the user has set already, so that no advice tells them to."""
+
+import os
+from typing import NamedTuple
+
+import torch
+from torch.utils.data import DataLoader
+
+from ignite_meters.diagnosis.step_hooks import StepHooks
+from ignite_meters.torch_internals import is_compiled
+
+
+class Settings(NamedTuple):
+    has_model: bool = False
+    has_optimizer: bool = False
+    loader_workers: int | None = None  # None if the loader is no DataLoader.
+    has_persistent_workers: bool = False
+    pins_memory: bool = False
+    cores: int = 1
+    threads: int = 1
+    is_on_gpu: bool = False
+    uses_half_precision: bool = False
+    is_compiled: bool = False
+    is_fused: bool = False
+    accumulation: int = 1
+
+
+def of_host(loader: object) -> Settings:
+    settings = Settings(threads=torch.get_num_threads())
+    if not isinstance(loader, DataLoader):
+        return settings
+    return settings._replace(
+        loader_workers=loader.num_workers,
+        has_persistent_workers=loader.persistent_workers,
+        pins_memory=loader.pin_memory,
+    )
+
+
+def with_step(settings: Settings, hooks: StepHooks, is_on_gpu: bool) -> Settings:
+    model, groups = hooks.model, [group for optimizer in hooks.optimizers for group in optimizer.param_groups]
+    is_half = model is not None and any(each.dtype in (torch.float16, torch.bfloat16) for each in model.parameters())
+    return settings._replace(
+        has_model=model is not None,
+        has_optimizer=bool(hooks.optimizers),
+        cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        is_on_gpu=is_on_gpu,
+        uses_half_precision=is_half or hooks.uses_autocast,
+        is_compiled=model is not None and is_compiled(model),
+        is_fused=all(group.get("fused", True) for group in groups),  # One without the option cannot be told to use it.
+        accumulation=max(1, hooks.accumulation),
+    )
