@@ -1,99 +1,96 @@
 """How much the meters slow the demo's real training.
 
-Two runs of the same training differ by several percent on a shared machine, which would hide a cost of 1%. So each
-run also times its own useful work, and runs are compared by what is left: the time between steps, and in the model's
-hooks. That is small, and so is its noise. The plain comparison is shown beside it, with its spread.
+Two runs of the same training differ by several percent on a shared machine, which would hide a cost of 1%. But the
+machine's speed changes little from one moment to the next. So each contender has an engine of its own around the same
+weights, and they take turns of a few steps on the same batches. A contender's clock stands still between its turns.
 """
 
 import contextlib
 import io
+import itertools
+import random
 import statistics
 import time
-from functools import partial
 
 import ignite.distributed as idist
-import numpy as np
 import torch
 from ignite.engine import Engine
 from torch import nn
 
-from benchmarks.markdown import micros, section
-from benchmarks.measure import interleave, on_gloo_ranks, time_steps
-from benchmarks.workload import PEERS, attach_ours, make_output
+from benchmarks.markdown import section
+from benchmarks.measure import on_gloo_ranks, paired_slowdown
+from benchmarks.workload import attach_ignite, attach_ours, make_output
 from examples import demo
 from ignite_meters import monitor
 
+BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
+TIMED_STEPS = 4  # Of a turn, which has one more step before them and one after.
+_STALL = 1.3  # A pair of turns that differ by more has met another job on the machine.
 
-class Timed(nn.Module):
-    """Adds up the time spent in a callable. Hooks on this module run outside that time."""
 
-    def __init__(self, inner):
-        super().__init__()
-        self.inner = inner
-        self.total = [0.0]  # Setting an attribute of a module takes microseconds.
+class Contender:
+    def __init__(self, name, shared_model, shared_optimizer):
+        model, optimizer = nn.Sequential(shared_model), torch.optim.Adam(shared_model.parameters())
+        optimizer.state = shared_optimizer.state
+        self._train_step, self._has_eight = demo.make_train_step(model, optimizer), name in (OURS, IGNITE)
+        self._trainer, self._time_off, self._left_at, self.seconds = Engine(self._step), 0.0, time.perf_counter(), []
+        if name == MONITOR:
+            monitor(self._trainer, model=model, optimizer=optimizer, tokens="tokens", clock=self._clock)
+        elif self._has_eight:
+            (attach_ours if name == OURS else attach_ignite)(self._trainer)
 
-    def forward(self, *args):
-        start = time.perf_counter()
-        output = self.inner(*args)
-        self.total[0] += time.perf_counter() - start
-        return output
+    def _clock(self):
+        return time.perf_counter() - self._time_off
+
+    def _step(self, engine, batch):
+        self._starts.append(time.perf_counter())
+        if len(self._starts) == TIMED_STEPS + 2:
+            engine.interrupt()
+        output = self._train_step(engine, batch)
+        return make_output(output["loss"], int(output["tokens"])) if self._has_eight else output
+
+    def take_turn(self, batches):
+        self._starts, self._time_off = [], self._time_off + time.perf_counter() - self._left_at
+        is_first = not self.seconds
+        self._trainer.run(*([itertools.cycle(batches)] if is_first else []), epoch_length=10**6 if is_first else None)
+        self._left_at = time.perf_counter()
+        self.seconds.append((self._starts[-1] - self._starts[1]) / TIMED_STEPS)
+
+    def stop(self):
+        self._trainer.terminate()
+        self._trainer.run()
 
 
 def slowdown(effort):
-    # A repeat must last several seconds to hold its fair share of monitor's reports, so there are fewer of them.
-    effort = effort._replace(repeats=max(1, effort.repeats // 2))
     lines = demo.read_lines()
-    short = [line[:16] for line in lines]
-    rows = _compare("Lines cut to 16 bytes", short, ["monitor", "eight meters", "Ignite"], effort.scaled(300), effort)
-    rows += _compare("The demo", lines, ["monitor"], effort.scaled(110), effort)
-    rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, ["monitor"], effort.scaled(120), effort)
+    short, turns = [line[:24] for line in lines], effort.scaled(effort.repeats * 20)
+    rows = _compare("Lines cut to 24 bytes", short, [MONITOR, OURS, IGNITE], 2 * turns)
+    rows += _compare("The demo", lines, [MONITOR], turns)
+    rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [MONITOR], turns)
     explanation = (
-        "The demo's model and data. `monitor` draws its progress bar; the eight meters report on every step. The added "
-        "time is measured between the steps and in the model's hooks, where noise is small. End to end compares whole "
-        f"runs: the median and the range of {effort.repeats} repeats, which are longer than in the other tables."
+        "The demo's model and data. `monitor` has the model, the optimizer and its progress bar; the eight meters "
+        f"report on every step. Each figure compares {turns:,} turns of {TIMED_STEPS} whole iterations, or twice as "
+        "many on short lines, with the bare turn beside each."
     )
-    header = ["", "Step, ms", "Added, µs", "Slowdown", "End to end"]
-    return section("Real training", explanation, header, rows)
+    return section("Real training", explanation, ["", "Step, ms", "Slowdown, with its 95% interval"], rows)
 
 
-def _compare(title, lines, contenders, steps, effort):
-    batches = demo.make_batches(lines)[:steps]
-    trials = {name: partial(_time_training, name, batches, steps) for name in [None, *contenders]}
-    samples = {name: np.array(runs) for name, runs in interleave(trials, effort.repeats).items()}
-    bare_whole, bare_outside = samples[None].T
-    step = statistics.median(bare_whole)
-    rows = []
-    for name in contenders:
-        whole, outside = samples[name].T
-        added, ratios = statistics.median(outside - bare_outside), whole / bare_whole - 1
-        end_to_end = f"{statistics.median(ratios):+.1%} ({min(ratios):+.0%} to {max(ratios):+.0%})"
-        label = "Ignite's eight metrics" if name == "Ignite" else name
-        rows.append([f"{title}: {label}", f"{step * 1e3:.1f}", micros(added), f"{added / step:.2%}", end_to_end])
-    return rows
-
-
-def _time_training(contender, batches, steps):
-    """Give the seconds of a whole iteration, and those of them that are not the training step's own work."""
+def _compare(title, lines, names, turns):
     torch.manual_seed(0)
-    hooked = Timed(demo.CharModel().to(idist.device()))
-    around_hooks = Timed(hooked)
-    model = nn.parallel.DistributedDataParallel(around_hooks) if idist.get_world_size() > 1 else around_hooks
-    train_step = demo.make_train_step(model, torch.optim.Adam(model.parameters()))
-
-    def step_with_eight_values(engine, batch):
-        output = train_step(engine, batch)
-        return make_output(output["loss"], int(output["tokens"]))
-
-    step = Timed(train_step if contender in (None, "monitor") else step_with_eight_values)
-    trainer = Engine(step.forward)
-
-    def read():
-        now = time.perf_counter()
-        return np.array([now, now - step.total[0] + around_hooks.total[0] - hooked.total[0]])
-
+    model, batches, order = demo.CharModel(), demo.make_batches(lines), random.Random(0)
+    model = nn.parallel.DistributedDataParallel(model) if idist.get_world_size() > 1 else model
+    optimizer = torch.optim.Adam(model.parameters())
     with contextlib.redirect_stderr(io.StringIO()):
-        if contender == "monitor":
-            monitor(trainer, model=hooked, tokens="tokens")
-        elif contender:
-            PEERS.get(contender, attach_ours)(trainer)
-        return time_steps(trainer, batches, steps, read)
+        contenders = {name: Contender(name, model, optimizer) for name in [BARE, CONTROL, *names]}
+        for _ in range(turns + 2):
+            for contender in order.sample(list(contenders.values()), len(contenders)):
+                contender.take_turn(batches)
+        for contender in contenders.values():
+            contender.stop()
+    bare, rows = contenders.pop(BARE).seconds[2:], []
+    for name, contender in contenders.items():
+        pairs = list(zip(contender.seconds[2:], bare, strict=True))
+        undisturbed = [pair for pair in pairs if max(pair) < _STALL * min(pair)]
+        mean, margin = paired_slowdown(*zip(*(undisturbed or pairs), strict=True))
+        rows.append([f"{title}: {name}", f"{statistics.median(bare) * 1e3:.1f}", f"{mean:+.2%} ± {margin:.2%}"])
+    return rows

@@ -55,7 +55,7 @@ class SectionMarker:
                 label, number = (plain := label_of(entry[0])), 1
                 while label in taken and plain.startswith(HANDLER):
                     label = f"{plain} #{(number := number + 1)}"
-                labels[id(entry)] = entry, label
+                labels[id(entry)] = entry, self._timelines[0].admit(label)
                 taken.add(label)
         self._labels = labels
         return labels[id(wanted)]

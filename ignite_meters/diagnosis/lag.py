@@ -112,14 +112,17 @@ def find_lags(work: Work) -> list[Lag]:
     noise = np.sqrt(((errors + np.median(errors, axis=0)) * (behind > 0)).sum(1))
     least = np.maximum(max(LEAST_SHARE * whole, _LEAST_SECONDS), _STANDARD_ERRORS * noise)
     is_slow = behind.sum(1) > least
-    if not is_slow.any() and len(arrivals) == ARRIVALS_KEPT and not work.means[:, COLUMN[sections.BACKWARD]].any():
-        # An undivided step takes equally long on all ranks, even if one is slow after their exchange. That one is late.
-        late = np.array([each - usual(each) for each in arrivals])
+    if len(arrivals) == ARRIVALS_KEPT and not work.means[:, COLUMN[sections.BACKWARD]].any():
+        # An undivided step is as long on all ranks, even if one is slow after their exchange, except in the steps after
+        # a report. But that rank is late at the end of every step.
+        step, late = COLUMN[STEP], np.array([each - usual(each) for each in arrivals])
         least_late = late.min(0)
-        is_slow = (least_late > max(2 * LEAST_SHARE * whole, _LEAST_SECONDS)) & (least_late > 0.75 * late.max(0))
-        is_slow &= least_late <= 1.1 * work.means[:, COLUMN[STEP]]
-        behind[:] = 0.0
-        behind[:, COLUMN[STEP]] = np.minimum(least_late, work.means[:, COLUMN[STEP]])
+        is_late = (least_late > max(2 * LEAST_SHARE * whole, _LEAST_SECONDS)) & (least_late > 0.75 * late.max(0))
+        is_steadily_slow = behind[:, step] > 2 * work.deviations[:, step].max()
+        has_other_cause = is_slow & (is_steadily_slow | (behind[:, step] < behind.sum(1) / 2))
+        is_late &= (least_late <= 1.1 * work.means[:, step]) & ~has_other_cause.any()
+        behind[is_late, step] = np.minimum(least_late, work.means[:, step])[is_late]
+        is_slow |= is_late
     lags = []
     for row in np.flatnonzero(is_slow):
         steps = work.steps_per_round[row]

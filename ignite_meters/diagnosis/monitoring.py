@@ -134,7 +134,7 @@ class Monitor(Meters):
             yield
             return
         stage, outer = timer.timeline.open
-        timer.timeline.enter(stage, SECTION + name)
+        timer.timeline.enter(stage, timer.timeline.admit(SECTION + name))
         try:
             yield
         finally:

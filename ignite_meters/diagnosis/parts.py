@@ -28,7 +28,6 @@ TITLES = {
 }
 OVERLAPPING = {"gc": "garbage collection", "compile": "compiling", "cpu_contention": "waiting for a core"}
 COMPUTE = ("forward", "backward", "optimizer", "step")
-_MOST_NAMED = 48
 _OF_STAGE = {
     **dict.fromkeys(s.IN_STEP, "step"),
     s.BEFORE_RUN: "start_up",
@@ -53,12 +52,9 @@ def is_named(part: str) -> bool:
 
 
 def by_part(seconds_by_section: Mapping[Section, float]) -> dict[str, float]:
-    """Add up the sections. Of very many named parts, the later ones are counted together."""
-    parts, named = defaultdict[str, float](float), 0
+    parts = defaultdict[str, float](float)
     for section, seconds in seconds_by_section.items():
-        if (part := part_of(section)) not in parts and is_named(part) and (named := named + 1) > _MOST_NAMED:
-            part = part.partition(":")[0] + ":(others)"
-        parts[part] += seconds
+        parts[part_of(section)] += seconds
     return parts
 
 

@@ -131,7 +131,7 @@ class Report:
         if local.ended not in (None, "completed"):
             covers = (
                 f" The ranks last met at iteration {covered:,}, where all but the time ends."
-                if 0 < covered < local.iteration
+                if 0 < covered < local.iteration and len(evidence.accounts) > 1
                 else ""
             )
             notes.append(f"The run ended at iteration {local.iteration:,}: {local.ended}.{covers}")

@@ -13,6 +13,8 @@ from ignite_meters.timing.sections import BEFORE_RUN, DATA, LOADER_START, Sectio
 Clock: TypeAlias = Callable[[], float]
 Callback: TypeAlias = Callable[[Any], object]
 
+_MOST_LABELS = 96
+
 
 class Timeline:
     """A series of marks. Each is a stamp, the section that is open from then on, and what to do with its time.
@@ -29,6 +31,7 @@ class Timeline:
         self.open: Section = BEFORE_RUN, ""  # Where the host is.
         # As of the mark that is being handled, or else the latest one that was. A device's time starts at 0.
         self.now, self.section, self.totals = 0.0, self.open, defaultdict[Section, float](float)
+        self.labels = defaultdict[str, set[str]](set)
         self.host_fetching = 0.0  # On a device: the host's seconds in the loader, which the device may not feel.
         self._set_up()
 
@@ -52,6 +55,15 @@ class Timeline:
         """End the open section, and begin another."""
         self.open = section = stage, label
         self._pending.append((self._stamp(), section, (), None))
+
+    def admit(self, label: str) -> str:
+        """Give the label to enter for a handler or a user's section. Of very many, the later ones share one."""
+        kind, has_name, _ = label.partition(":")
+        if has_name and label not in (known := self.labels[kind]):
+            if len(known) >= _MOST_LABELS:
+                return f"{kind}:(others)"
+            known.add(label)
+        return label
 
     def mark(self, callbacks: Sequence[Callback], argument: Any = None, stage: str | None = None) -> None:
         """Have each callback called with ``argument`` while ``now`` is this instant. A stage may begin with it."""

@@ -152,12 +152,12 @@ def test_a_rank_that_only_waits_is_never_named(layout, faults, prepare):
 
 
 def slow_data_from_halfway(job, run):
-    job.trainer.add_event_handler(Events.ITERATION_COMPLETED(once=24), lambda: job.rank and job.faults.add("data"))
+    job.trainer.add_event_handler(Events.ITERATION_COMPLETED(once=20), lambda: job.rank and job.faults.add("data"))
 
 
 def test_a_rank_that_becomes_slow_is_dated():
     (finding,) = reports_of("DDP", 2, {}, prepare=slow_data_from_halfway).findings
-    assert (finding.cause, finding.rank, finding.since) == ("data", 1, 25)
+    assert (finding.cause, finding.rank, finding.since) == ("data", 1, 21)
 
 
 def attach_alone(rank, layout, fault):
