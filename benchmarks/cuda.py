@@ -45,7 +45,7 @@ def slowdown(effort, device="cuda", width=4096, batch_size=8192):
         "No meters": attach_nothing,
         "No meters again (the control)": attach_nothing,
         'Eight meters, every="auto"': partial(attach_ours, every="auto"),
-        "monitor": partial(monitor, model=model, tokens="tokens", progress_bar=False),
+        "monitor": partial(monitor, model=model, optimizer=optimizer, tokens="tokens", progress_bar=False),
         "Eight meters, every step": attach_ours,
         **{f"{name}, every step": partial(attach, device=device) for name, attach in PEERS.items()},
     }

@@ -4,11 +4,13 @@ This uses the package's own layout code, with one rank's state standing in for e
 """
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.markdown import micros, section
 from benchmarks.measure import medians, time_calls
+from benchmarks.planted import Job
 from benchmarks.workload import make_meters
 from ignite_meters import Mean, Quantiles, Window
 from ignite_meters.distributed.layout import Layout, Outline, unite
@@ -28,10 +30,10 @@ def by_world_size(effort):
         "`Window(size=20)`, median": {"window": Window(size=20)},
         "`Window(size=1000)`, median": {"window": Window(size=1000)},
     }
+    readers = {**{title: _filled(meters) for title, meters in cases.items()}, "`monitor`": monitored(200)}
     rows = []
-    for title, meters in cases.items():
-        queries = _filled_queries(meters)
-        reports = {size: _simulate(queries, size) for size in WORLD_SIZES}
+    for title, reader in readers.items():
+        reports = {size: simulate(reader, size) for size in WORLD_SIZES}
         trials = {size: partial(time_calls, report, effort.scaled(10)) for size, (_, report) in reports.items()}
         costs = medians(trials, effort.repeats)
         sizes = [f"{length / 1024:,.1f}" for length, _ in reports.values()]
@@ -44,17 +46,31 @@ def by_world_size(effort):
     return section("Many ranks (simulated)", explanation, header, rows)
 
 
-def _filled_queries(meters):
+def _filled(meters):
     for value in np.random.default_rng(0).lognormal(size=1000).tolist():
         for meter in meters.values():
             meter.update(value)
+    return _reader_of(meters)
+
+
+def monitored(steps):
+    now = [0.0]
+    job = Job({}, spend=lambda seconds: now.append(now.pop() + seconds), epoch_length=steps, epochs=1)
+    run = job.watch(clock=lambda: now[0], every=100)
+    job.run()
+    with mock.patch("ignite_meters.diagnosis.stragglers.has_peers", return_value=True):  # Alone, it sends nothing.
+        return _reader_of({"": run})
+
+
+def _reader_of(meters):
     reader = Reader([((name,), node_of(meter)) for name, meter in meters.items()], Request("merged report"))
     reader.flush()
-    return reader.queries
+    return reader
 
 
-def _simulate(queries, world_size):
+def simulate(reader, world_size):
     """Give the bytes of the message, and a function that does one rank's work for a report."""
+    queries = reader.queries
 
     def shares():
         return {query.address: query.accumulator.share(query.stats, query.last) for query in queries}
@@ -67,9 +83,7 @@ def _simulate(queries, world_size):
     def report():
         layout.pack(shares(), 0)
         unpack = layout.unpacker(total)
-        for query in queries:
-            view = query.accumulator.merged(next(unpack(query.address, None)))
-            for stat in query.stats:
-                view.stat(stat)
+        views = [query.accumulator.merged(next(unpack(query.address, None))) for query in queries]
+        return [read(views) for read in reader.reads]
 
     return (HEADER + layout.size) * total.itemsize, report

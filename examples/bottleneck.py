@@ -51,8 +51,9 @@ def train(title, loader):
         nn.Flatten(),
         nn.Linear(64, CLASSES),
     )
-    trainer = create_supervised_trainer(model, torch.optim.Adam(model.parameters()), nn.CrossEntropyLoss())
-    run = monitor(trainer)
+    optimizer = torch.optim.Adam(model.parameters())
+    trainer = create_supervised_trainer(model, optimizer, nn.CrossEntropyLoss())
+    run = monitor(trainer, model=model, optimizer=optimizer)
     trainer.run(loader, max_epochs=3)
     print(run.report(), flush=True)
     return run

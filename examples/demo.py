@@ -82,7 +82,7 @@ def train(local_rank, args):
     evaluator = Engine(torch.no_grad()(lambda engine, batch: model(batch.to(idist.device()))))
 
     # All the measuring is in these three statements.
-    run = monitor(trainer, model=model, evaluators=[evaluator], tokens="tokens")
+    run = monitor(trainer, model=model, optimizer=optimizer, evaluators=[evaluator], tokens="tokens")
     Mean("loss", weight="tokens").attach(evaluator, usage="epoch_wise")
     tokens = Sum("tokens")
     tokens.attach(trainer, usage="epoch_wise")

@@ -87,7 +87,7 @@ def train(args, device):
 
     # The ranks of a tensor-parallel group share their rows, so only those along "dp" are added up.
     trainer = Engine(step)
-    run = monitor(trainer, model=model, tokens="tokens", sync=data_parallel)
+    run = monitor(trainer, model=model, optimizer=optimizer, tokens="tokens", sync=data_parallel)
     run.add("tokens", Sum(sync=data_parallel))
     run.add("mean_loss", Mean("loss", weight="tokens", sync=data_parallel))
     run.add("grad_norm", Mean(sync=[0]))  # Every rank has the whole model's norm.
