@@ -19,6 +19,7 @@ from ignite_meters import monitor
 
 HEALTHY = {"data": 0.001, "forward": 0.02, "backward": 0.04, "optimizer": 0.002, "handler": 0.0003}
 EXTRA, BLOCKS = 0.05, 2
+_MATRIX = torch.ones(384, 384)
 
 
 class Case(NamedTuple):
@@ -122,7 +123,11 @@ class Job:
             seconds += EXTRA / 2
         if part == "forward" and "imbalance" in self.faults and iteration % self.ranks == self.rank:
             seconds += EXTRA
-        self.spend(seconds * share)
+        if "cpu_contention" in self.faults and part in ("forward", "backward"):
+            for _ in range(round(seconds * share * 1000)):  # Real work in place of the sleep, for the threads to share.
+                torch.mm(_MATRIX, _MATRIX)
+        else:
+            self.spend(seconds * share)
 
     def _spread(self, model, layout):
         if layout == "DDP":
@@ -162,9 +167,7 @@ class Job:
             _Garbage(self.spend)
             gc.collect(0)
         if "memory_growth" in self.faults:
-            self._kept.append(bytearray(b"x") * 2**22)
-        for _ in range(200 * ("cpu_contention" in self.faults)):
-            torch.ones(512, 512).exp()
+            self._kept.append(bytearray(b"x") * 2**20)
         is_update = iteration % self.accumulation == 0
         if hasattr(self.model, "require_backward_grad_sync"):
             self.model.require_backward_grad_sync = is_update

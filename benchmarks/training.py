@@ -14,7 +14,7 @@ import time
 
 import ignite.distributed as idist
 import torch
-from ignite.engine import Engine
+from ignite.engine import Engine, Events
 from torch import nn
 
 from benchmarks.markdown import section
@@ -24,7 +24,7 @@ from examples import demo
 from ignite_meters import monitor
 
 BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
-TIMED_STEPS = 4  # Of a turn, which has one more step before them and one after.
+TIMED_STEPS = 2  # Of a turn.
 _STALL = 1.3  # A pair of turns that differ by more has met another job on the machine.
 
 
@@ -43,18 +43,23 @@ class Contender:
         return time.perf_counter() - self._time_off
 
     def _step(self, engine, batch):
-        self._starts.append(time.perf_counter())
-        if len(self._starts) == TIMED_STEPS + 2:
-            engine.interrupt()
+        self._began = self._began or time.perf_counter()
         output = self._train_step(engine, batch)
         return make_output(output["loss"], int(output["tokens"])) if self._has_eight else output
 
+    def _end_turn(self, engine):
+        if self._began and engine.state.iteration % TIMED_STEPS == 1 % TIMED_STEPS:
+            self._left_at = time.perf_counter()
+            self.seconds.append((self._left_at - self._began) / TIMED_STEPS)
+            engine.interrupt()
+
     def take_turn(self, batches):
-        self._starts, self._time_off = [], self._time_off + time.perf_counter() - self._left_at
-        is_first = not self.seconds
-        self._trainer.run(*([itertools.cycle(batches)] if is_first else []), epoch_length=10**6 if is_first else None)
-        self._left_at = time.perf_counter()
-        self.seconds.append((self._starts[-1] - self._starts[1]) / TIMED_STEPS)
+        self._began, self._time_off = None, self._time_off + time.perf_counter() - self._left_at
+        if self.seconds:
+            self._trainer.run()
+        else:
+            self._trainer.add_event_handler(Events.ITERATION_STARTED, self._end_turn)
+            self._trainer.run(itertools.cycle(batches), epoch_length=10**6)
 
     def stop(self):
         self._trainer.terminate()
@@ -63,8 +68,8 @@ class Contender:
 
 def slowdown(effort):
     lines = demo.read_lines()
-    short, turns = [line[:24] for line in lines], effort.scaled(effort.repeats * 20)
-    rows = _compare("Lines cut to 24 bytes", short, [MONITOR, OURS, IGNITE], 2 * turns)
+    short, turns = [line[:12] for line in lines], effort.scaled(effort.repeats * 60)
+    rows = _compare("Lines cut to 12 bytes", short, [MONITOR, OURS, IGNITE], 2 * turns)
     rows += _compare("The demo", lines, [MONITOR], turns)
     rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [MONITOR], turns)
     explanation = (

@@ -134,10 +134,11 @@ class EngineAdapter:
     def run_left(self, engine: Engine, failed: bool) -> None:
         if internals.is_interrupted(engine):
             self.loop.suspend()
+            self._marked.clear()
         else:
             self._batch = self._collated = _NOTHING
             self.loop.leave(failed)
-        self._mark_on(())
+            self._mark_on(())
 
     def _start_run(self) -> None:
         require_unshared_sources(self._engine(), self.loop.attachments)

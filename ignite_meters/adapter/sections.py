@@ -32,19 +32,27 @@ class SectionMarker:
 
     def __call__(self, entries: Sequence[Entry], each_entry: Iterator[Entry]) -> Iterator[Entry]:
         if not (timelines := self._timelines):
-            yield from each_entry
-            return
-        # An event may be fired from inside the step, or from another's handler.
-        (stage, outer), after, has_marked = timelines[0].open, self._after, False
+            return each_entry
+        (stage, outer), after = timelines[0].open, self._after
         if after is DATA and stage is LOADER_START:  # A loader has started when its first batch is there.
             after = LOADER_START
+        if entries:
+            # An event that is not the engine's own may be fired from inside the step, or from another's handler.
+            return self._marking(entries, each_entry, after, "" if self._during else outer)
+        for timeline in timelines if after else ():
+            timeline.enter(after or stage)
+        return each_entry
+
+    def _marking(
+        self, entries: Sequence[Entry], each_entry: Iterator[Entry], after: str | None, outer: str
+    ) -> Iterator[Entry]:
         for entry in each_entry:
-            label, has_marked = (self._labels.get(id(entry)) or self._learn(entries, entry))[1], True
-            for timeline in timelines:
+            for timeline in self._timelines:
+                label = (self._labels.get(id(entry)) or self._learn(entries, entry))[1]
                 timeline.enter(self._during or timeline.open[0], label)
             yield entry
-        for timeline in timelines if after or has_marked else ():
-            timeline.enter(after or timeline.open[0], "" if self._during else outer)
+        for timeline in self._timelines:
+            timeline.enter(after or timeline.open[0], outer)
 
     def _learn(self, entries: Sequence[Entry], wanted: Entry) -> tuple[Entry, str]:
         """Name the handlers that are new. Keeping each entry keeps its id from being used again."""

@@ -98,7 +98,8 @@ def _evidence_of(fault: Fault, evidence: Evidence, settings: Settings, wall: flo
         each = f"{duration(fault.seconds)} in all"
     where = " on some ranks" if fault.is_unclear else where
     claim = f"{subject} takes {min(1.0, fault.seconds / wall):.0%} of the run{where} ({each})"
-    return [f"{claim}; without that the run would be {faster}.", *history]
+    more = ", or more if its other threads wait too" if fault.part == "cpu_contention" and settings.threads > 1 else ""
+    return [f"{claim}; without that the run would be {faster}{more}.", *history]
 
 
 def _advice_for(fault: Fault, evidence: Evidence, settings: Settings) -> str:

@@ -56,7 +56,7 @@ _PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 class _MonitorNode(CollectionNode, Sink):
     """A collection that is its own sink: it keeps the plot's history, and what the report needs of this rank."""
 
-    step_cost = 130e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
+    step_cost = 180e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
 
     def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
         super().__init__(spec, face, None)
@@ -139,7 +139,7 @@ class Monitor(Meters):
             yield
         finally:
             timer.timeline.enter(timer.timeline.open[0], outer)
-            timer.timeline.limit_pending()
+            timer.timeline.mark(())  # Unlike entering, this keeps the queue of marks bounded.
 
     def report(self) -> Report:
         """Say where the time went, as of the latest published values. Never communicates."""

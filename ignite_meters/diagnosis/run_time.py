@@ -90,7 +90,7 @@ class RunTime(StepTime):
         if timer.is_warm:
             self._loader_starts += (LOADER_START, "") in timer.account.step
         if timer.round is not None:
-            self.course.add(position.iteration, *timer.round)
+            self.course.add(position.iteration, timer.round.steps, timer.round.seconds)
 
     def _all_waiting(self) -> float:
         totals = self.timer.account.totals.items()

@@ -1,7 +1,8 @@
 """Marks the stages of a step, through hooks on the model and the optimizers that last as long as a run."""
 
 import contextlib
-from collections import deque
+import random
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -23,6 +24,8 @@ from ignite_meters.tree.selectors import entries_of
 # Where a stage can begin. An optimizer may call the model itself, through a closure.
 _IN_THE_OPEN = frozenset((STEP, sections.AFTER_FORWARD, AFTER_BACKWARD, sections.AFTER_OPTIMIZER, OPTIMIZER))
 _MOST_OUTPUTS = 8
+_COST_SHARE = 0.001
+_FIRST_STEPS, _MOST_SKIPPED = 32, 64
 
 
 class _Hook:
@@ -66,10 +69,12 @@ class StepHooks(Listener):
     def __init__(self, model: nn.Module | None, optimizers: Sequence[Optimizer], timers: Sequence[StepTimer]) -> None:
         self.model, self.optimizers, self._timer = model, optimizers, timers[0]
         self.uses_autocast = False
-        self._count_update = [timer.count_update for timer in timers]
         for timer in timers:
             timer.counts_updates = bool(optimizers)
-        self._handles: list[RemovableHandle] = []
+        self._handles = defaultdict[str, list[RemovableHandle]](list)
+        self._was_called: set[str] = set()
+        self._timers, self._random = timers, random.Random(0)
+        self._next_split, self._is_split, self._is_in_a_section = 0, True, False
         self._gradient_handles: dict[int, RemovableHandle] = {}
         self._last_gradient: int | None = None
         self._interrupted: dict[str, Section] = {}  # By the stages that are open, what each has interrupted.
@@ -77,7 +82,7 @@ class StepHooks(Listener):
         self._rounds: deque[int] = deque(maxlen=3)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_handles": [], "_gradient_handles": {}}
+        return {**vars(self), "_handles": defaultdict(list), "_gradient_handles": {}}
 
     @property
     def accumulation(self) -> int:
@@ -92,32 +97,73 @@ class StepHooks(Listener):
         self.run_left(position)
         self._steps = self._steps_since_update = 0
         self._rounds.clear()
+        self._was_called.clear()
+        self._next_split, self._is_split, self._is_in_a_section = 0, True, False
+        self._hook(FORWARD, OPTIMIZER)
+
+    def _hook(self, *stages: str) -> None:
         # TorchScript modules take no hooks, and neither does an optimizer that only wraps another.
-        with contextlib.suppress(RuntimeError):
-            if self.model is not None:
-                self._handles.append(self.model.register_forward_pre_hook(_Hook(partial(self._begin, FORWARD))))
-                self._handles.append(self.model.register_forward_hook(_Hook(self._end_forward)))
-        for optimizer in self.optimizers:
+        if FORWARD in stages and self.model is not None:
+            with contextlib.suppress(RuntimeError):
+                before = self.model.register_forward_pre_hook(_Hook(partial(self._begin, FORWARD)))
+                self._handles[FORWARD] += [before, self.model.register_forward_hook(_Hook(self._end_forward))]
+        for optimizer in self.optimizers if OPTIMIZER in stages else ():
             with contextlib.suppress(AttributeError):
-                self._handles.append(optimizer.register_step_pre_hook(_Hook(partial(self._begin, OPTIMIZER))))
-                self._handles.append(optimizer.register_step_post_hook(_Hook(self._end_update)))
+                before = optimizer.register_step_pre_hook(_Hook(partial(self._begin, OPTIMIZER)))
+                self._handles[OPTIMIZER] += [before, optimizer.register_step_post_hook(_Hook(self._end_update))]
+
+    def _unhook(self, *stages: str) -> None:
+        for handle in (handle for stage in stages for handle in self._handles.pop(stage, ())):
+            handle.remove()
 
     def step_ended(self, position: Position) -> None:
         self._steps, self._steps_since_update = self._steps + 1, self._steps_since_update + 1
+        if not self._is_split:
+            if self._steps >= self._next_split and not self.is_mid_round():
+                self._set_split(True)
+            return
         self._interrupted.clear()
         if self._last_gradient is not None and len(self._gradient_handles) > 1:
             for index in self._gradient_handles.keys() - {self._last_gradient}:
                 self._gradient_handles.pop(index).remove()
+        if not self.is_mid_round() and (skipped := self._steps_to_skip()):
+            self._next_split = self._steps + skipped
+            self._set_split(False)
+
+    def _steps_to_skip(self) -> int:
+        """The hooks cost about what the meters take of a step otherwise. Where that is felt, most steps go without."""
+        # Without the hooks, a section around the model would get the model's time.
+        if self._steps < _FIRST_STEPS or not self._was_called or self._is_in_a_section or not self._timer.is_warm:
+            return 0
+        totals = self._timer.account.totals.copy()
+        in_steps = sum(seconds for (stage, _), seconds in totals.items() if stage in sections.IN_STEP)
+        wanted = totals[sections.AFTER_STEP, sections.METERS] / max(in_steps, 1e-9) / _COST_SHARE
+        most = min(wanted * max(1, self.accumulation), self._steps / _FIRST_STEPS * 2, _MOST_SKIPPED)
+        return int(most * self._random.uniform(0.5, 1.5))  # At random, or a cycle in the steps might always be missed.
+
+    def _set_split(self, is_split: bool) -> None:
+        # Compiled code may have guards on its hooks. And the optimizer's hook tells where a round of several ends.
+        stages = self._was_called - ({OPTIMIZER} if self.accumulation > 1 else set())
+        if is_split:
+            self._hook(*(self._was_called - self._handles.keys()))
+            self._steps_since_update = 0 if OPTIMIZER in stages else self._steps_since_update
+        else:
+            self._unhook(*stages)
+        self._is_split = is_split
+        self._timer.timeline.mark([timer.set_split for timer in self._timers], is_split)
 
     def run_left(self, position: Position) -> None:
-        for handle in (*self._handles, *self._gradient_handles.values()):
-            handle.remove()
-        self._handles, self._gradient_handles, self._last_gradient = [], {}, None
+        self._unhook(FORWARD, OPTIMIZER)
+        while self._gradient_handles:
+            self._gradient_handles.popitem()[1].remove()
+        self._last_gradient = None
 
     def _begin(self, stage: str, _: object = None) -> None:
         timeline = self._timer.timeline
-        if timeline.open[0] in _IN_THE_OPEN and stage not in self._interrupted:
+        if self._is_split and timeline.open[0] in _IN_THE_OPEN and stage not in self._interrupted:
             self._interrupted[stage] = timeline.open
+            self._is_in_a_section |= bool(timeline.open[1])
+            self._was_called.add(stage)
             timeline.enter(stage)
 
     def _end(self, stage: str, following: str) -> bool:
@@ -166,7 +212,7 @@ class StepHooks(Listener):
     def _end_update(self, _: object) -> None:
         self._end(OPTIMIZER, sections.AFTER_OPTIMIZER)
         timeline = self._timer.timeline
-        timeline.mark(self._count_update)
+        timeline.mark([timer.count_update for timer in self._timers])
         if self._steps_since_update >= 0:  # Or else another optimizer has stepped in this step already.
             is_in_step = timeline.open[0] in sections.IN_STEP
             self._rounds.append(max(1, self._steps_since_update + is_in_step))

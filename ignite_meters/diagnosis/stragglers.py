@@ -77,11 +77,11 @@ class Stragglers(RowMeter):
         if timeline is not self._timeline:  # The run has moved to a device, whose times begin anew.
             self._timeline, self._met_at, self._host_fetching = timeline, None, timeline.host_fetching
         if timer.round is not None:
-            steps, sections = timer.round
+            all_steps, steps, sections = timer.round
             row = [0.0] * _WIDTH
             for (stage, label), spent in sections.items():
-                row[COLUMN[WAITING] if label in (METERS, WAITING) else _COLUMN_OF[stage]] += spent
-            fetching = timeline.host_fetching - self._host_fetching
+                row[COLUMN[WAITING] if label in (METERS, WAITING) else _COLUMN_OF[stage]] += spent * steps / all_steps
+            fetching = (timeline.host_fetching - self._host_fetching) * steps / all_steps
             row[-2:] = row[COLUMN[DATA]] if timeline.device is None else max(0.0, fetching), steps
             self._recent.append(row)
         if timer.round is not None or not self._recent:

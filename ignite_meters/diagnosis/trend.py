@@ -32,21 +32,21 @@ class Trend(NamedTuple):
 
 
 class Block:
-    """Some consecutive rounds."""
+    """Some consecutive steps, from iteration ``first`` on."""
 
     def __init__(self, first: int) -> None:
-        self.first, self.steps, self.rounds = first, 0, 0
+        self.first, self.steps = first, 0
         self.seconds = defaultdict[str, float](float)
 
-    def take(self, seconds: Mapping[str, float], steps: int, rounds: int) -> "Block":
-        self.steps, self.rounds = self.steps + steps, self.rounds + rounds
+    def take(self, seconds: Mapping[str, float], steps: int) -> "Block":
+        self.steps += steps
         for part, spent in seconds.items():
             self.seconds[part] += spent
         return self
 
 
 class Course:
-    """Blocks of equally many rounds, which are joined in pairs whenever they become too many."""
+    """Blocks of about equally many steps, which are joined in pairs whenever they become too many."""
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
@@ -56,22 +56,18 @@ class Course:
 
     def add(self, iteration: int, steps: int, sections: Mapping[Section, float]) -> None:
         block, held = self._open, self._sections
-        block.first, block.steps, block.rounds = (
-            block.first or iteration - steps + 1,
-            block.steps + steps,
-            block.rounds + 1,
-        )
+        block.first, block.steps = block.first or iteration - steps + 1, block.steps + steps
         for section, seconds in sections.items():
             held[section] += seconds
-        if block.rounds < self._size:
+        if block.steps < self._size:
             return
         # What comes once in an epoch, or is the meters' own, says nothing about the steps.
         apart = (PAUSED, BETWEEN_EPOCHS, LOADER_START)
         kept = {key: spent for key, spent in held.items() if key[0] not in apart and key[1] not in (METERS, VALIDATION)}
-        blocks = [*self.blocks, block.take(by_part(kept), 0, 0)]
+        blocks = [*self.blocks, block.take(by_part(kept), 0)]
         if len(blocks) == _MOST_BLOCKS:
-            blocks = [a.take(b.seconds, b.steps, b.rounds) for a, b in zip(blocks[::2], blocks[1::2], strict=True)]
-            self._size *= 2
+            blocks = [a.take(b.seconds, b.steps) for a, b in zip(blocks[::2], blocks[1::2], strict=True)]
+            self._size = sum(each.steps for each in blocks) // len(blocks)
         self.blocks, self._open, self._sections, self._is_judged = blocks, Block(0), defaultdict(float), False
 
     def trend(self) -> Trend | None:
@@ -82,19 +78,17 @@ class Course:
     def dump(self) -> dict[str, Any]:
         parts = sorted({part for block in self.blocks for part in block.seconds})
         rows = [[each.first, each.steps, *(each.seconds.get(part, 0.0) for part in parts)] for each in self.blocks]
-        return {"rounds_per_block": self._size, "parts": parts, "blocks": dump_table(rows, len(parts) + 2)}
+        return {"steps_per_block": self._size, "parts": parts, "blocks": dump_table(rows, len(parts) + 2)}
 
     @classmethod
     def load(cls, saved: Saved) -> "Course":
         course, parts = cls(), saved.take("parts", list)
-        course._size, course._is_judged = max(1, int(saved.count("rounds_per_block"))), False
+        course._size, course._is_judged = max(1, int(saved.count("steps_per_block"))), False
         rows = saved.table("blocks", len(parts) + 2)
         saved.require(all(isinstance(part, str) for part in parts) and len(rows) < _MOST_BLOCKS, "its parts do not fit")
         saved.require(all(0 <= row[0] < np.inf and 1 <= row[1] < np.inf for row in rows), "a block has no steps")
         for first, steps, *seconds in rows:
-            course.blocks.append(
-                Block(int(first)).take(dict(zip(parts, seconds, strict=True)), int(steps), course._size)
-            )
+            course.blocks.append(Block(int(first)).take(dict(zip(parts, seconds, strict=True)), int(steps)))
         return course
 
 
@@ -107,7 +101,8 @@ def find_trend(blocks: list[Block]) -> Trend | None:
     # A save, or any other stall, lifts one block or two, and is no trend.
     padded = np.concatenate([measured[3:1:-1], measured, measured[-3:-5:-1]])
     smooth = np.sort(np.lib.stride_tricks.sliding_window_view(padded, 5), axis=1)[:, 2]
-    ramps = (np.arange(count) + 1.0 - np.arange(1, count - _FEWEST_ON_A_SIDE + 1)[:, None]).clip(0)
+    ends = steps.cumsum()
+    ramps = (ends - ends[: count - _FEWEST_ON_A_SIDE, None]).clip(0)
     shapes: Array = np.concatenate([ramps / ramps[:, -1:], ramps[_FEWEST_ON_A_SIDE - 1 :] > 0])
     centred = shapes - shapes.mean(1, keepdims=True)
     spreads = (centred**2).sum(1)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from ignite_meters.timing.position import Position
 from ignite_meters.timing.sections import (
@@ -12,6 +12,7 @@ from ignite_meters.timing.sections import (
     IN_STEP,
     OUTSIDE,
     PAUSED,
+    STEP,
     VALIDATION,
     WARM_UP,
     Section,
@@ -21,7 +22,17 @@ from ignite_meters.timing.timer import Timer
 
 # Without an optimizer step in this many first steps, the optimizer is not the one that trains.
 LONGEST_FIRST_ROUND = 64
+_LONGEST_ROUND = 1024
+_STAGES_OF_A_STEP = frozenset((stage, "") for stage in IN_STEP)
 _NO_STEPS = frozenset((*OUTSIDE, BETWEEN_EPOCHS))
+
+
+class Round(NamedTuple):
+    """The steps up to an optimizer step, with any before them that were timed whole."""
+
+    steps: int
+    steps_per_update: int
+    seconds: Mapping[Section, float]
 
 
 class Account:
@@ -37,7 +48,7 @@ class StepTimer(Timer):
     """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before.
 
     It also groups the steps into rounds, each of which ends with an optimizer step. Where it is not told of those,
-    every step is a round.
+    every step is a round. Where only some rounds are split into stages, each stands for the steps before it too.
     """
 
     reads_sections = True
@@ -48,8 +59,10 @@ class StepTimer(Timer):
         self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
         self.on_meeting: Callable[[], None] | None = None  # Is called when all ranks leave a report together.
         self.counts_updates = False
-        # The round that the latest step has ended: its number of steps and its seconds. None for warm-up too.
-        self.round: tuple[int, Mapping[Section, float]] | None = None
+        self.round: Round | None = None  # The one that the latest step has ended, unless that was warm-up.
+        self._is_split = True
+        self._unsplit: list[dict[Section, float]] = []
+        self._latest_split: Mapping[Section, float] = {}
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
         self._booked: dict[Section, float] = {}  # The timeline's totals when the account was last brought up to date.
         self._open_round: list[dict[Section, float] | None] = []
@@ -58,7 +71,7 @@ class StepTimer(Timer):
 
     def reset(self) -> None:
         with self.timeline.lock:
-            self._booked, self.account, self._open_round = self._present_totals(), Account(), []
+            self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at
@@ -105,7 +118,7 @@ class StepTimer(Timer):
 
     def run_started(self, position: Position) -> None:
         self._turn()
-        self.in_run, self._steps = True, 0
+        self.in_run, self._steps, self._is_split = True, 0, True
         self._meter.run_started(position, 0.0)
 
     def epoch_started(self, position: Position) -> None:
@@ -120,17 +133,35 @@ class StepTimer(Timer):
         if self.is_warm:  # Until then it holds only what a checkpoint has restored.
             self.account.step = defaultdict(float)
 
+    def set_split(self, is_split: bool) -> None:
+        self._is_split, self._has_updated = is_split, False
+
     def _close_round(self) -> None:
         self._steps, self.round, steps = self._steps + 1, None, self._open_round
+        if not self._is_split:
+            self._unsplit.append(self.account.step)
+            return
         steps.append(self.account.step if self.is_warm else None)
-        is_overdue = (
-            len(steps) > 16 * LONGEST_FIRST_ROUND if self._has_ever_updated else self._steps > LONGEST_FIRST_ROUND
-        )
+        is_overdue = len(steps) > _LONGEST_ROUND if self._has_ever_updated else self._steps > LONGEST_FIRST_ROUND
         if self.counts_updates and not (self._has_updated or is_overdue):
             return
         self._open_round, self._has_updated = [], False
         if None not in steps and (self._has_ever_updated or len(steps) == 1):
-            self.round = len(steps), self.account.step if len(steps) == 1 else _added(steps)
+            self._latest_split = seconds = self.account.step if len(steps) == 1 else _added(steps)
+            count = len(steps) + len(self._unsplit)
+            self.round = Round(count, len(steps), _added([seconds, self._split()]) if self._unsplit else seconds)
+
+    def _split(self) -> dict[Section, float]:
+        """Divide the steps that were timed whole as the latest round was divided, and give their seconds."""
+        seconds, self._unsplit = _added(self._unsplit), []
+        sample = {section: spent for section, spent in self._latest_split.items() if section in _STAGES_OF_A_STEP}
+        if (sampled := sum(sample.values())) > 0:
+            whole = seconds.pop((STEP, ""), 0.0)
+            self.account.totals[STEP, ""] -= whole
+            for section, spent in sample.items():
+                seconds[section] = whole * spent / sampled
+                self.account.totals[section] += seconds[section]
+        return seconds
 
     def ranks_met(self, position: Position) -> None:
         if self.on_meeting is not None:
@@ -141,7 +172,9 @@ class StepTimer(Timer):
         self._meter.epoch_ended(position, self._turn())
 
     def run_ended(self, position: Position) -> None:
-        self._meter.run_ended(position, self._turn())
+        seconds = self._turn()
+        self._split()
+        self._meter.run_ended(position, seconds)
 
     def run_left(self, position: Position) -> None:
         self._catch_up(None)

@@ -74,9 +74,6 @@ class Timeline:
             return
         self.open = self.open if stage is None else (stage, self.open[1])
         self._pending.append((self._stamp(), self.open, callbacks, argument))
-        self.limit_pending()
-
-    def limit_pending(self) -> None:
         if len(self._pending) > self.most_pending:
             self.flush(wait=False)
 

@@ -238,3 +238,32 @@ def test_a_rank_that_waits_for_its_gpu_has_no_slow_loader(faults, fetch, reads_l
     report, _ = run_ranks(train_on_a_gpu, 2, "DDP", faults, 1.0, reads_loss, fetch)
     assert named(report) == expected, report
     assert ("loss.item()" in str(report)) == reads_loss
+
+
+def train_with_dear_meters(rank, layout, faults, accumulation):
+    """The meters take 1% of each step, so most steps go without hooks."""
+    clock, hooked = FakeClock(), []
+    job = Job(faults, layout, clock.advance, epoch_length=160, epochs=1, accumulation=accumulation)
+    run = job.watch(clock=clock, loss=lambda output: clock.advance(0.0007) or 1.0)
+    job.trainer.add_event_handler(Events.ITERATION_STARTED, lambda: hooked.append(bool(job.model._forward_hooks)))
+    with contextlib.nullcontext() if layout == "alone" else leaving_together(clock):
+        job.run()
+    return run.report(), sum(hooked[32:]) / 128
+
+
+@pytest.mark.parametrize("accumulation", [1, 4])
+def test_steps_without_hooks_are_divided_as_the_others(accumulation):
+    report, hooked = train_with_dear_meters(0, "alone", {"optimizer": None}, accumulation)
+    expected = {"forward": 0.02 * 158, "backward": 0.04 * 158, "optimizer": 0.052 * 159 / accumulation, "step": 0}
+    assert 0.05 < hooked < 0.6
+    assert {part: report.to_dict()["time"].get(part, 0) for part in expected} == pytest.approx(
+        expected, rel=0.04, abs=1e-6
+    )
+    assert named(report) == [("optimizer", None)]
+
+
+@pytest.mark.parametrize("fault", [None, "forward"])
+def test_steps_without_hooks_hide_no_slow_rank(fault):
+    (report, hooked), _ = run_ranks(train_with_dear_meters, 2, "DDP", {fault: 1}, 1)
+    assert hooked < 0.6
+    assert named(report) == ([(fault, 1)] if fault else [])
