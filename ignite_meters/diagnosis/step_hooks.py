@@ -133,7 +133,7 @@ class StepHooks(Listener):
     def _steps_to_skip(self) -> int:
         """The hooks cost about what the meters take of a step otherwise. Where that is felt, most steps go without."""
         # Without the hooks, a section around the model would get the model's time.
-        if self._steps < _FIRST_STEPS or not self._was_called or self._is_in_a_section or not self._timer.is_warm:
+        if self._steps < _FIRST_STEPS or self._is_in_a_section or not self._timer.is_warm:
             return 0
         totals = self._timer.account.totals.copy()
         in_steps = sum(seconds for (stage, _), seconds in totals.items() if stage in sections.IN_STEP)

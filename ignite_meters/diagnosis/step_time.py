@@ -135,7 +135,8 @@ class StepTime(RowMeter):
     def step_ended(self, position: Position, seconds: float) -> None:
         if not self._step_timer.is_warm:
             return
-        step, whole, own = self._step_timer.account.step, 0.0, 0.0
+        step = self._step_timer.account.step  # Empty if the step was too ordinary to be booked at once.
+        whole, own = 0.0 if step else seconds, 0.0
         for (stage, label), spent in step.items():
             if stage != PAUSED and stage != BETWEEN_EPOCHS:
                 whole, own = whole + spent, own if label in _OURS else own + spent
@@ -150,6 +151,7 @@ class StepTime(RowMeter):
             worst = max(sorted(by_stage), key=by_stage.__getitem__)
             slow = SlowStep(own, position.iteration - (worst == AFTER_STEP), _CAUSE_OF[worst])
             self._slowest = sorted([*self._slowest, slow], reverse=True)[:_SLOWEST_KEPT]
+        self._step_timer.notable = self._slowest[-1].seconds
 
     def _recent_step(self) -> float:
         """Give the median of the newest steps, of which a sudden slowdown soon fills the few seconds."""
@@ -163,6 +165,7 @@ class StepTime(RowMeter):
     def _row(self) -> list[float] | None:
         if not self._steps:
             return None
+        self._step_timer.settle()
         account, by_cause, reporting, excluded = self._step_timer.account, [0.0] * len(CAUSES), 0.0, 0.0
         for (stage, label), seconds in account.totals.items():
             if stage == PAUSED:

@@ -7,8 +7,11 @@ from ignite_meters.states.accumulator import Accumulator
 from ignite_meters.states.rate import Rate
 from ignite_meters.states.values import plain_float
 from ignite_meters.timing.position import Position
+from ignite_meters.timing.sections import AFTER_STEP, METERS
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.timing.timer import Timer
+
+_FEEDING = AFTER_STEP, METERS  # A count that comes then has the time of its step's end.
 
 
 class RateTimer(Timer):
@@ -29,10 +32,12 @@ class RateTimer(Timer):
         if not (number >= 0.0 and number < 1e300):
             self.timeline.mark((self._add,), self._accumulator.check(count))
             self.timeline.flush(wait=False)  # A tensor belongs in the backlog, which bounds their memory.
-        elif self._step_end is None or self.timeline.defers:
-            self.timeline.mark((self._add,), number)
-        else:
+        elif self._step_end is not None and not self.timeline.defers:
             self._add(number)
+        elif self.timeline.open == _FEEDING:
+            self.timeline.queue((self._add,), number)
+        else:
+            self.timeline.mark((self._add,), number)
 
     def reset(self) -> None:
         super().reset()

@@ -1,5 +1,6 @@
 """Times the stretches between the turns of a run, and splits them by section."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -61,7 +62,11 @@ class StepTimer(Timer):
         self.counts_updates = False
         self.round: Round | None = None  # The one that the latest step has ended, unless that was warm-up.
         self._is_split = True
-        self._unsplit: list[dict[Section, float]] = []
+        self._unsplit: list[dict[Section, float]] = []  # The seconds of the steps since that round, in stretches.
+        self._unsplit_steps = 0
+        # Booking costs more than all else here, so a step that is timed whole and is shorter than this waits for it.
+        self.notable = math.inf
+        self._unbooked: dict[Section, float] | None = None  # The timeline's totals at the end of the latest such step.
         self._latest_split: Mapping[Section, float] = {}
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
         self._booked: dict[Section, float] = {}  # The timeline's totals when the account was last brought up to date.
@@ -72,6 +77,7 @@ class StepTimer(Timer):
     def reset(self) -> None:
         with self.timeline.lock:
             self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
+            self._unbooked, self._unsplit_steps = None, 0
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at
@@ -80,6 +86,7 @@ class StepTimer(Timer):
         """Give a copy of the account that includes the time since the latest turn."""
         with self.timeline.lock:
             totals = self._present_totals()
+            self.settle()
             return self._book(deepcopy(self.account), totals)
 
     def _present_totals(self) -> dict[Section, float]:
@@ -103,8 +110,15 @@ class StepTimer(Timer):
                 account.step[section] += seconds
         return account
 
+    def settle(self) -> None:
+        """Bring the account up to the latest step's end."""
+        if self._unbooked is not None:
+            self._unsplit.append(self._book(self.account, self._unbooked).step)
+            self._booked, self._unbooked, self.account.step = self._unbooked, None, defaultdict(float)
+
     def _catch_up(self, _: object) -> None:
         if self._keeps_account:
+            self.settle()
             self._book(self.account, totals := self.timeline.totals.copy())
             self._booked = totals
 
@@ -125,6 +139,12 @@ class StepTimer(Timer):
         self._meter.epoch_started(position, self._turn())
 
     def step_ended(self, position: Position) -> None:
+        seconds = self.timeline.now - self._left_out - self._turned_at
+        if not (self._is_split or self.account.step or self._depth) and seconds < self.notable:
+            self._unbooked, self._unsplit_steps = self.timeline.totals.copy(), self._unsplit_steps + 1
+            self._turned_at, self.round = self._turned_at + seconds, None
+            self._meter.step_ended(position, seconds)
+            return
         seconds = self._turn()
         self._count_step()
         if self._keeps_account:
@@ -140,6 +160,7 @@ class StepTimer(Timer):
         self._steps, self.round, steps = self._steps + 1, None, self._open_round
         if not self._is_split:
             self._unsplit.append(self.account.step)
+            self._unsplit_steps += 1
             return
         steps.append(self.account.step if self.is_warm else None)
         is_overdue = len(steps) > _LONGEST_ROUND if self._has_ever_updated else self._steps > LONGEST_FIRST_ROUND
@@ -148,12 +169,12 @@ class StepTimer(Timer):
         self._open_round, self._has_updated = [], False
         if None not in steps and (self._has_ever_updated or len(steps) == 1):
             self._latest_split = seconds = self.account.step if len(steps) == 1 else _added(steps)
-            count = len(steps) + len(self._unsplit)
+            count = len(steps) + self._unsplit_steps
             self.round = Round(count, len(steps), _added([seconds, self._split()]) if self._unsplit else seconds)
 
     def _split(self) -> dict[Section, float]:
         """Divide the steps that were timed whole as the latest round was divided, and give their seconds."""
-        seconds, self._unsplit = _added(self._unsplit), []
+        seconds, self._unsplit, self._unsplit_steps = _added(self._unsplit), [], 0
         sample = {section: spent for section, spent in self._latest_split.items() if section in _STAGES_OF_A_STEP}
         if (sampled := sum(sample.values())) > 0:
             whole = seconds.pop((STEP, ""), 0.0)

@@ -77,6 +77,10 @@ class Timeline:
         if len(self._pending) > self.most_pending:
             self.flush(wait=False)
 
+    def queue(self, callbacks: Sequence[Callback], argument: Any) -> None:
+        """As ``mark`` on a timeline that defers, for what needs no time of its own."""
+        self._pending.append((None, self.open, callbacks, argument))
+
     def flush(self, wait: bool = True) -> None:
         """Handle the marks that the device has reached or, with ``wait``, all of them."""
         pending, on_host = self._pending, self.device is None
@@ -92,9 +96,11 @@ class Timeline:
                         event.synchronize()
                 while pending and (on_host or not pending[0][0] or pending[0][0].query()):
                     stamp, section, callbacks, argument = pending.popleft()
-                    now = stamp if on_host else self._time_of(stamp)
-                    self.totals[self.section] += now - self.now
-                    self.now, self.section = now, section
+                    if stamp is not None:
+                        now = stamp if on_host else self._time_of(stamp)
+                        self.totals[self.section] += now - self.now
+                        self.now = now
+                    self.section = section
                     for callback in callbacks:
                         callback(argument)
             finally:
@@ -115,7 +121,7 @@ class Timeline:
 
     def is_behind_host(self) -> bool:
         """Say whether the device has yet to reach the latest mark."""
-        latest = self._pending.copy().pop()[0] if self._pending else None
+        latest = next((stamp for stamp, *_ in reversed(self._pending.copy()) if stamp), None)
         return self.device is not None and latest is not None and not is_capturing() and not latest.query()
 
     def _record_event(self) -> Any:
@@ -128,8 +134,8 @@ class Timeline:
         return event
 
     def _time_of(self, event: Any) -> float:
-        before, self._latest_event = self._latest_event, event or self._latest_event
-        if before is None or event is None:
+        before, self._latest_event = self._latest_event, event
+        if before is None:
             return self.now
         now = self.now + float(before.elapsed_time(event)) / 1000
         if self.section[0] in (DATA, LOADER_START):
