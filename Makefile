@@ -10,6 +10,8 @@ ARGS ?=
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint $(PINS)
+# By file, since the tests of one file share their launches of ranks.
+SPREAD = --numprocesses 2 --dist loadfile
 
 .PHONY: help demo test lint suite integrations gpu docs bench notebooks versions clean
 
@@ -20,7 +22,7 @@ demo: $(VENV)/installed ## Train a small language model with live meters
 	$(BIN)/python examples/demo.py $(ARGS)
 
 test: lint ## Lint, check types, and run the tests with branch coverage
-	$(BIN)/python -m pytest --cov $(ARGS)
+	$(BIN)/python -m pytest $(SPREAD) --cov $(ARGS)
 
 lint: $(VENV)/installed-dev ## Check style, types and the import layers
 	$(BIN)/ruff check .
@@ -29,10 +31,10 @@ lint: $(VENV)/installed-dev ## Check style, types and the import layers
 	$(BIN)/lint-imports
 
 suite: $(VENV)/installed-test ## Run the tests alone
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(SPREAD) $(ARGS)
 
 integrations: $(addprefix $(VENV)/installed-,test integrations bench) ## Test whole programs, other libraries and installs
-	$(BIN)/python -m pytest -m integration tests/integrations tests/project $(ARGS)
+	$(BIN)/python -m pytest -m integration tests/integrations tests/project tests/diagnosis $(ARGS)
 
 gpu: $(addprefix $(VENV)/installed-,test bench) ## Run the tests and the benchmark that need a GPU
 	@PYTHON=$(BIN)/python .ci/gpu

@@ -1,4 +1,4 @@
-"""Decides what is worth acting on, as a function of the evidence. ``advice.py`` puts it into words."""
+"""Decides what is worth acting on, as a function of the evidence. ``wording.py`` puts it into words."""
 
 import statistics
 from collections import Counter

@@ -1,12 +1,10 @@
 """One line that measures a run, and says why it is slow."""
 
-import math
 import os
-import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
@@ -18,25 +16,21 @@ from torch.optim import Optimizer
 
 from ignite_meters.diagnosis.bar import Bar
 from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
+from ignite_meters.diagnosis.monitor_node import MonitorNode
 from ignite_meters.diagnosis.probes import FirstOf, Probe
-from ignite_meters.diagnosis.report import Local, Report
+from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.settings import Settings, of_host, with_step
 from ignite_meters.diagnosis.step_hooks import StepHooks, check_optimizers
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.distributed.groups import Replicas
 from ignite_meters.loop.plan import Every
-from ignite_meters.loop.publishing import Sink
 from ignite_meters.meters.collection import Meters
 from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
 from ignite_meters.meters.throughput import Throughput
-from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.states.values import describe
-from ignite_meters.timing.position import Position
 from ignite_meters.timing.sections import SECTION
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.torch_internals import is_compiling
@@ -50,67 +44,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LIVE_WINDOW = 100
-_PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
-
-
-class _MonitorNode(CollectionNode, Sink):
-    """A collection that is its own sink: it keeps the plot's history, and what the report needs of this rank."""
-
-    step_cost = 180e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
-
-    def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
-        super().__init__(spec, face, None)
-        self.history, self.listeners, self.run_time = History(), [self, hooks], run_time
-        self._hooks, self._warmup, self._iteration = hooks, warmup, 0
-        self._settings, self._ended = Settings(), cast(str | None, None)
-        self.training_thread: tuple[int, int] | None = None
-        self.is_mid_round = hooks.is_mid_round if hooks.optimizers else None
-
-    def write(self, position: Position, values: Mapping[str, Any]) -> None:
-        rates = (values.get(key, math.nan) if self.run_time.timer.is_warm else math.nan for key in _PLOTTED[2:])
-        self.history.add([position.iteration, values.get("loss", math.nan), *rates])
-        self._iteration = position.iteration
-
-    def run_started(self, position: Position) -> None:
-        self.training_thread, self._ended = (os.getpid(), threading.get_ident()), None
-
-    def run_ended(self, position: Position) -> None:
-        self._ended = "stopped early" if position.steps_left else "completed"
-
-    def run_failed(self, position: Position) -> None:
-        self._ended, self._iteration = type(sys.exc_info()[1]).__name__, position.iteration
-        if self.is_alone():
-            self.latest = None  # So that the report reads all steps, and not only those that were published.
-
-    def run_left(self, position: Position) -> None:
-        self.training_thread = None
-
-    def epoch_started(self, position: Position) -> None:
-        loaders = (loop.trainer.loader() for loop in list(self.loops) if loop.trainer.is_running())
-        self._settings = of_host(next(loaders, None))
-
-    def local(self) -> Local:
-        settings = with_step(self._settings, self._hooks, self.run_time.timer.timeline.device is not None)
-        return Local(self.run_time.present_parts(), settings, self._warmup, self._iteration, self._ended)
-
-    def reset(self) -> None:
-        super().reset()
-        self.history = History()
-
-    def dump_notes(self) -> dict[str, Any]:
-        notes = {"history": dump_table(self.history.points, len(_PLOTTED)), "history_spacing": self.history.spacing}
-        return {**super().dump_notes(), **notes}
-
-    def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        history = History(notes.table("history", len(_PLOTTED)), notes.count("history_spacing"))
-        notes.require(history.spacing >= 1, "the history's spacing is 0")
-        return lambda: setattr(self, "history", history)
 
 
 class Monitor(Meters):
     """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one."""
 
-    _node: _MonitorNode
+    _node: MonitorNode
 
     def __init__(self, run_time: RunTime, hooks: StepHooks, progress_bar: bool, sync: bool) -> None:
         self._node_arguments = run_time, hooks, run_time.timer.warmup_left
@@ -118,7 +57,7 @@ class Monitor(Meters):
         self._node.listeners += [Bar()] if progress_bar else []
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
-        return _MonitorNode(spec, face, *self._node_arguments)
+        return MonitorNode(spec, face, *self._node_arguments)
 
     @contextmanager
     def section(self, name: str) -> Iterator[None]:

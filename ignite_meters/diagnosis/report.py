@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ignite_meters.diagnosis import page
-from ignite_meters.diagnosis.advice import Finding, describe, what_next
+from ignite_meters.diagnosis.advice import what_next
 from ignite_meters.diagnosis.bottleneck import Bottleneck, judge
 from ignite_meters.diagnosis.evidence import gather_evidence
 from ignite_meters.diagnosis.findings import find_faults
 from ignite_meters.diagnosis.parts import TITLES
 from ignite_meters.diagnosis.settings import Settings
 from ignite_meters.diagnosis.step_time import CAUSES, shares_of, undisturbed, without_waiting
+from ignite_meters.diagnosis.wording import Finding, describe
 
 _OUTLIER_FACTOR = 3
 _FEWEST_STEPS = 5

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.usefixtures("shared_ranks")
 NEED_A_REAL_MACHINE = ("cpu_contention", "memory_growth")
 LAYOUTS = [each for each in CASES if each[0] != "FSDP2" or torch.__version__ >= "2.6"]
 EVERY_CASE = [
-    pytest.param(*where, case, id=f"{where[0]} {where[1]} {case.fault}")
+    pytest.param(
+        *where, case, id=f"{where[0]} {where[1]} {case.fault}", marks=[pytest.mark.integration] * (where[1] > 2)
+    )
     for where in LAYOUTS
     for case in CASES[where]
     if case.fault not in NEED_A_REAL_MACHINE and (case.fault != "compile" or torch.__version__ >= "2.3")
@@ -78,9 +80,10 @@ def count_findings_when_healthy(rank, layout, seeds):
     return [named(train(rank, layout, {NOTHING.fault: None}, each)[0]) for each in options]
 
 
-@pytest.mark.parametrize("runs", [2, pytest.param(50, marks=pytest.mark.integration)])
+@pytest.mark.integration
 @pytest.mark.parametrize(("layout", "ranks"), LAYOUTS)
-def test_a_healthy_job_with_noise_has_no_finding(layout, ranks, runs):
+def test_a_healthy_job_with_noise_has_no_finding(layout, ranks):
+    runs = 50
     arguments = (layout, range(1, runs + 1))
     found = (
         run_ranks(count_findings_when_healthy, ranks, *arguments, timeout=280)[0]
