@@ -83,6 +83,8 @@ class EngineAdapter:
         """Be ready to call at the moments that a plan of some newcomers needs."""
         if (engine := self._engine()) is not None:  # A collection may outlive its engine.
             self._handlers.reserve(engine, self._actions(plan))
+            if self.is_running():
+                self._mark_on({*self._marked, *plan.section_timelines})
 
     def follow(self, plan: Plan | None) -> None:
         """Call what the plan needs from now on. With None, ask for the loop's plan before the next call."""

@@ -27,7 +27,7 @@ _ON_ONE_RANK = {
 }
 _SUDDEN = "Look at what changed in it then: the data, a schedule, or other work on the machine."
 _DRIFTING = "Look for something in it that grows with the run, such as a list, a kept graph or longer samples."
-_UNCLEAR = "It may only be waiting, in a collective, for another finding's handler; which is the cause cannot be told."
+_UNCLEAR = "If it holds a collective, those ranks only wait in it for the others. Which is so cannot be told."
 
 
 def advice_for(fault: Fault, evidence: Evidence, settings: Settings) -> str:
@@ -63,7 +63,7 @@ def _how_to_look_closer(settings: Settings) -> str:
     ]
     if missing:
         return f"Which part of it cannot be told: pass {' and '.join(missing)} to monitor."
-    return "Which part of it cannot be told: put the suspects in `with run.section(name):`."
+    return "Which part of it cannot be told: use `with run.section(name):`, and pass any other model in model= too."
 
 
 def _loader_advice(cause: str, settings: Settings) -> str:

@@ -1,7 +1,7 @@
 """The progress bar of ``monitor``.
 
 Ignite's ``ProgressBar`` formats and draws on every iteration, which alone costs more than 1% of a 10 ms step.
-This one is drawn when there are new values, and between rare reports once a second, so that it keeps moving.
+This one is drawn when there are new values, and between rare reports every two seconds, so that it keeps moving.
 """
 
 import math
@@ -20,7 +20,7 @@ from ignite_meters.timing.position import Position
 _WIDEST = 100
 _NARROWEST_BAR = 6
 _REDRAW_SECONDS = 0.1
-_STILLEST_SECONDS = 1.0
+_STILLEST_SECONDS = 2.0
 
 
 def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:

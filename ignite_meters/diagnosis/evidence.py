@@ -10,7 +10,7 @@ from ignite_meters.diagnosis.lag import Lag, Work, exposed_fetches, find_lags, t
 from ignite_meters.diagnosis.parts import COMPUTE, OVERLAPPING, TITLES, is_named
 from ignite_meters.diagnosis.run_time import RankAccount
 from ignite_meters.diagnosis.step_time import RankTime, rank_times
-from ignite_meters.timing.sections import METERS, WAITING
+from ignite_meters.timing.sections import METERS, SECTION, WAITING
 
 _HIDE_WAITING = (*COMPUTE, "communication")
 _UNTIMED = ("start_up", "warm_up")
@@ -96,6 +96,7 @@ def _move_waiting(accounts: Sequence[RankAccount], lags: Sequence[Lag], turns: f
     work = [
         each.wall
         - sum(each.parts[part] for part in (*_HIDE_WAITING, *_UNTIMED, WAITING))
+        - sum(seconds for part, seconds in each.parts.items() if part.startswith(SECTION))  # It may be a wait itself.
         + slow_in_step.get(each.rank, 0.0) * each.steps
         for each in accounts
     ]

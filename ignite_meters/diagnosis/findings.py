@@ -122,14 +122,19 @@ def _of_parts(evidence: Evidence, slow_ranks: list[Fault]) -> Iterator[Fault]:
     for fault in on_one_rank:
         rivals = [each for each in (*slow_ranks, *on_one_rank) if each.rank != fault.rank]
         rivals = [each for each in rivals if each.seconds > fault.seconds / 2]
-        if not rivals or _cannot_be_waiting(fault):
+        if any(each.lag for each in rivals):
+            continue
+        # A section in the step that was at fault would have made its rank lag.
+        if _cannot_be_waiting(evidence, fault) or not (rivals or fault.part.startswith(SECTION)):
             yield fault
-        elif not any(each.lag or _cannot_be_waiting(each) for each in rivals):
+        elif not any(_cannot_be_waiting(evidence, each) for each in rivals):
             yield fault._replace(rank=None, is_unclear=True)
 
 
-def _cannot_be_waiting(fault: Fault) -> bool:
-    return not fault.part.startswith(_MAY_COLLECT) or (fault.part in (CHECKPOINT, VALIDATION) and fault.rank == 0)
+def _cannot_be_waiting(evidence: Evidence, fault: Fault) -> bool:
+    if fault.part == VALIDATION:
+        return not any(each.parts[VALIDATION] for each in evidence.accounts if each.rank != fault.rank)
+    return fault.rank == 0 if fault.part == CHECKPOINT else not is_named(fault.part)  # Rank 0 writes the file.
 
 
 def _seconds_of(account: RankAccount, part: str) -> float:

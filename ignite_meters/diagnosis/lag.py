@@ -3,7 +3,7 @@
 When one rank is slow in some stage, all others are slow in another: the one in which they next need it. So a longer
 stage proves nothing. Two things can tell which is the cause.
 
-- Some stages are less likely to hold a collective than others. A loader holds none, and the gradient exchange is one.
+- Some stages are less likely to hold a collective than others. A loader hardly ever does, and the exchange is one.
 - All ranks leave a report together, so the time from there to a later step's end says who is ahead. A rank that enters
   a stage ahead of the others by as much as it then takes longer has waited in it.
 
@@ -106,7 +106,7 @@ def find_lags(work: Work) -> list[Lag]:
     has_arrivals = np.ptp(work.iteration) == 0  # Ranks that run different numbers of steps are not ahead or behind.
     arrivals = [each for each in work.arrivals.T if has_arrivals and not np.isnan(each).any()]
     behind = np.where(_is_work(work, excess, arrivals), excess, 0.0)
-    behind[:, COLUMN[DATA]] -= exposed_fetches(work)
+    behind[:, COLUMN[DATA]] = (behind[:, COLUMN[DATA]] - exposed_fetches(work)).clip(0)
 
     errors = work.deviations**2 / work.rounds[:, None]
     noise = np.sqrt(((errors + np.median(errors, axis=0)) * (behind > 0)).sum(1))
@@ -138,6 +138,7 @@ def _is_work(work: Work, excess: Array, arrivals: Sequence[Array]) -> Array:
     enough = excess / 2
     has_lower_rival, has_equal_rival = (_largest_surplus(excess @ tiers) >= enough for tiers in (_LOWER, _EQUAL))
     is_work = ~(has_lower_rival | has_equal_rival)
+    is_work[:, COLUMN[DATA]] = True
     if arrivals:
         starts = np.array(arrivals)[:, :, None] + (work.means.cumsum(1) - work.means)
         was_ahead = starts.max(1, keepdims=True) - starts >= enough
@@ -151,7 +152,6 @@ def _is_work(work: Work, excess: Array, arrivals: Sequence[Array]) -> Array:
             is_work = is_proven | (is_work & ~is_refuted)
         else:
             is_work |= is_proven & ~has_lower_rival
-    is_work[:, COLUMN[DATA]] = True
     return is_work & _BLAMEABLE  # type: ignore[no-any-return]
 
 

@@ -29,7 +29,8 @@ class MonitorNode(CollectionNode, Sink):
 
     def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
         super().__init__(spec, face, None)
-        self.history, self.listeners, self.run_time = History(), [self, hooks], run_time
+        self.history, self.listeners, self.run_time = History(), [self], run_time
+        hooks.listen(self)
         self._hooks, self._warmup, self._iteration = hooks, warmup, 0
         self._settings, self._ended = Settings(), cast(str | None, None)
         self.training_thread: tuple[int, int] | None = None

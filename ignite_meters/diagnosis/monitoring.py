@@ -22,7 +22,7 @@ from ignite_meters.diagnosis.monitor_node import MonitorNode
 from ignite_meters.diagnosis.probes import FirstOf, Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.step_hooks import StepHooks, check_optimizers
+from ignite_meters.diagnosis.step_hooks import StepHooks, one_or_several
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.distributed.groups import Replicas
@@ -101,7 +101,7 @@ class Monitor(Meters):
 def monitor(
     trainer: Engine,
     *,
-    model: nn.Module | None = None,
+    model: nn.Module | Iterable[nn.Module] | None = None,
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     evaluators: Iterable[Engine] | Engine = (),
     loss: SelectorLike | None = "loss",
@@ -129,7 +129,7 @@ def monitor(
 
     Args:
         trainer: The engine to watch.
-        model: The module that the step calls. It splits the step into the forward and the backward pass.
+        model: The module that the step calls, or several. It splits the step into the forward and the backward pass.
         optimizer: One or several. It splits off their time, and lets reports fall on their steps under accumulation.
         evaluators: Engines whose runs are validation, and are left out of the rates and step times.
         loss: Selects the loss, or is None for no loss. An output that is one number is the loss.
@@ -146,11 +146,10 @@ def monitor(
     counts = {"samples": Probe("samples/s", batch_size, is_count=True)}
     if tokens is not None:
         counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
-    if model is not None and not isinstance(model, nn.Module):
-        raise TypeError(f"monitor: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
     step_time, stragglers = RunTime(warmup=warmup, clock=clock), Stragglers(warmup=warmup, clock=clock)
+    models = one_or_several(model, nn.Module, "monitor: model")
     timers: Any = timers_of(node_of(step_time), node_of(stragglers))
-    hooks = StepHooks(model, check_optimizers(optimizer), timers)
+    hooks = StepHooks(models, one_or_several(optimizer, Optimizer, "monitor: optimizer"), timers)
     counted = check_sync("monitor", sync)
     run = Monitor(step_time, hooks, progress_bar, sync=counted is not False)
     rate = partial(Throughput, warmup=warmup, nonfinite="skip", clock=clock)

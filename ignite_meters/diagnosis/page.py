@@ -52,7 +52,8 @@ def _summary(facts: Mapping[str, Any], values: Mapping[str, Any], warmup: int) -
     rows, time, ranks = [], facts["time"], len(facts["ranks"])
     if facts["steps"]:
         workers, after = f" on {ranks} ranks" if ranks > 1 else "", f", after {warmup} of warm-up" if warmup else ""
-        rows.append(("Timed", f"{facts['steps']:,} steps in {duration(facts['training_seconds'])}{workers}{after}"))
+        steps = f"{facts['steps']:,} step{'s' * (facts['steps'] > 1)}"
+        rows.append(("Timed", f"{steps} in {duration(facts['training_seconds'])}{workers}{after}"))
         rows.append(("Step", f"{duration(values['_time/step/p50'])} median, {duration(values['_time/step/p99'])} p99"))
     if facts["steps"] and not facts["findings"] and (wall := sum(time.values())):
         parts = ", ".join(f"{time[part] / wall:.0%} {title_in(part, time)}" for part in largest_parts(time, len(time)))

@@ -37,15 +37,15 @@ def of_host(loader: object) -> Settings:
 
 
 def with_step(settings: Settings, hooks: StepHooks, is_on_gpu: bool) -> Settings:
-    model, groups = hooks.model, [group for optimizer in hooks.optimizers for group in optimizer.param_groups]
-    is_half = model is not None and any(each.dtype in (torch.float16, torch.bfloat16) for each in model.parameters())
+    groups = [group for optimizer in hooks.optimizers for group in optimizer.param_groups]
+    dtypes = {parameter.dtype for model in hooks.models for parameter in model.parameters()}
     return settings._replace(
-        has_model=model is not None,
+        has_model=bool(hooks.models),
         has_optimizer=bool(hooks.optimizers),
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
         is_on_gpu=is_on_gpu,
-        uses_half_precision=is_half or hooks.uses_autocast,
-        is_compiled=model is not None and is_compiled(model),
+        uses_half_precision=hooks.uses_autocast or not dtypes.isdisjoint((torch.float16, torch.bfloat16)),
+        is_compiled=any(map(is_compiled, hooks.models)),
         is_fused=all(group.get("fused", True) for group in groups),  # One without the option cannot be told to use it.
         accumulation=max(1, hooks.accumulation),
     )

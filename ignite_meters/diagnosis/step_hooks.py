@@ -1,30 +1,37 @@
-"""Marks the stages of a step, through hooks on the model and the optimizers that last as long as a run."""
+"""Marks the stages of a step, through hooks on the model and the optimizers."""
 
 import contextlib
 import random
+import statistics
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from ignite.engine import Events
 from torch import nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from ignite_meters.adapter.events import triggers_in
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.timing import sections
 from ignite_meters.timing.position import Listener, Position
 from ignite_meters.timing.sections import AFTER_BACKWARD, BACKWARD, EXCHANGE, FORWARD, OPTIMIZER, STEP, Section
 from ignite_meters.timing.step_timer import LONGEST_FIRST_ROUND, StepTimer
 from ignite_meters.torch_internals import after_backward, is_compiling
+from ignite_meters.tree.node import Node
 from ignite_meters.tree.selectors import entries_of
+
+T = TypeVar("T")
 
 # Where a stage can begin. An optimizer may call the model itself, through a closure.
 _IN_THE_OPEN = frozenset((STEP, sections.AFTER_FORWARD, AFTER_BACKWARD, sections.AFTER_OPTIMIZER, OPTIMIZER))
 _MOST_OUTPUTS = 8
 _COST_SHARE = 0.001
+_MOST_UNDIVIDED = 0.02
 _FIRST_STEPS, _MOST_SKIPPED = 32, 64
 
 
@@ -42,15 +49,18 @@ class _Hook:
         return _Hook, ()
 
 
-def check_optimizers(given: object) -> list[Optimizer]:
-    several = given.values() if isinstance(given, Mapping) else given if isinstance(given, Iterable) else [given]
-    optimizers: list[Any] = [] if given is None else list(several)
-    for each in optimizers:
-        if not isinstance(each, Optimizer):
-            raise TypeError(
-                f"monitor: optimizer must be a torch.optim.Optimizer or a list of them, but got {type(each).__name__}."
-            )
-    return list(dict.fromkeys(optimizers))
+def one_or_several(given: object, kind: type[T], subject: str) -> list[T]:
+    """Take None, one, or a list or a dict of them. A container of modules is never called itself."""
+    is_container = isinstance(given, nn.ModuleList | nn.ModuleDict) or not isinstance(given, kind | nn.Module | str)
+    several: Any = given.values() if isinstance(given, Mapping | nn.ModuleDict) else given
+    found: list[Any] = (
+        [] if given is None else list(several) if is_container and isinstance(several, Iterable) else [given]
+    )
+    for each in found:
+        if not isinstance(each, kind):
+            name = "torch.nn.Module" if kind is nn.Module else "torch.optim.Optimizer"
+            raise TypeError(f"{subject} must be a {name}, a list of them or None, but got {type(each).__name__}.")
+    return list(dict.fromkeys(found))
 
 
 def _graph_nodes(output: Any, depth: int = 3) -> Iterator[Any]:
@@ -64,53 +74,71 @@ def _graph_nodes(output: Any, depth: int = 3) -> Iterator[Any]:
 
 
 class StepHooks(Listener):
-    """The hooks return nothing and compute nothing. A pass of the model outside the step is not marked."""
+    """The hooks return nothing and compute nothing.
 
-    def __init__(self, model: nn.Module | None, optimizers: Sequence[Optimizer], timers: Sequence[StepTimer]) -> None:
-        self.model, self.optimizers, self._timer = model, optimizers, timers[0]
+    A model has them only during a step, so that handlers save, copy and script it as it is. Where steps are so short
+    that the hooks would be felt, most steps go without. Hooks that only compiled code has seen stay for the whole run,
+    since that code may have guards on them.
+    """
+
+    def __init__(
+        self, models: Sequence[nn.Module], optimizers: Sequence[Optimizer], timers: Sequence[StepTimer]
+    ) -> None:
+        self.models, self.optimizers, self._timers, self._timer = models, optimizers, timers, timers[0]
         self.uses_autocast = False
         for timer in timers:
             timer.counts_updates = bool(optimizers)
+        self._hooks: list[_Hook] = []  # Kept from run to run, since compiled code is dropped when they are freed.
         self._handles = defaultdict[str, list[RemovableHandle]](list)
-        self._was_called: set[str] = set()
-        self._timers, self._random = timers, random.Random(0)
-        self._next_split, self._is_split, self._is_in_a_section = 0, True, False
         self._gradient_handles: dict[int, RemovableHandle] = {}
-        self._last_gradient: int | None = None
+        self._random = random.Random(0)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._was_called: set[str] = set()
         self._interrupted: dict[str, Section] = {}  # By the stages that are open, what each has interrupted.
-        self._steps = self._steps_since_update = 0
+        self._last_gradient: int | None = None
+        self._is_replicated = False
+        self._steps = self._steps_since_update = self._backward_passes = self._next_split = 0
         self._rounds: deque[int] = deque(maxlen=3)
+        self._is_split, self._is_in_a_section, self._never_accumulates = True, False, False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_handles": defaultdict(list), "_gradient_handles": {}}
+        return {**vars(self), "_hooks": [], "_handles": defaultdict(list), "_gradient_handles": {}}
+
+    def listen(self, node: Node) -> None:
+        node.listeners.append(self)
+        node.triggers += [(trigger, self._step_started) for trigger in triggers_in(Events.ITERATION_STARTED)]
 
     @property
     def accumulation(self) -> int:
-        """The steps of a usual round, or 0 if none was seen. A gradient scaler may skip an update now and then."""
-        return min(self._rounds, default=0)
+        """The steps of a usual round, or 0 if none was seen. An update may be skipped, or come early, now and then."""
+        return 1 if self._never_accumulates else statistics.median_high(self._rounds or [0])
 
     def is_mid_round(self) -> bool:
-        """Say whether gradients are being accumulated, so that the ranks are not together."""
-        return 0 < self._steps_since_update < (self.accumulation or LONGEST_FIRST_ROUND)
+        """Say whether gradients are being accumulated. Ranks meet by this, so it must not depend on any timing."""
+        return not self._never_accumulates and 0 < self._steps_since_update < (self.accumulation or LONGEST_FIRST_ROUND)
 
     def run_started(self, position: Position) -> None:
         self.run_left(position)
-        self._steps = self._steps_since_update = 0
-        self._rounds.clear()
-        self._was_called.clear()
-        self._next_split, self._is_split, self._is_in_a_section = 0, True, False
-        self._hook(FORWARD, OPTIMIZER)
+        self._start_over()
+        callbacks: list[Callable[[Any], None]] = [partial(self._begin, FORWARD), self._end_forward]
+        callbacks += [partial(self._begin, OPTIMIZER), self._end_update]
+        self._hooks = self._hooks or [_Hook(callback) for callback in callbacks]
+        self._hook_optimizers()
 
-    def _hook(self, *stages: str) -> None:
-        # TorchScript modules take no hooks, and neither does an optimizer that only wraps another.
-        if FORWARD in stages and self.model is not None:
-            with contextlib.suppress(RuntimeError):
-                before = self.model.register_forward_pre_hook(_Hook(partial(self._begin, FORWARD)))
-                self._handles[FORWARD] += [before, self.model.register_forward_hook(_Hook(self._end_forward))]
-        for optimizer in self.optimizers if OPTIMIZER in stages else ():
-            with contextlib.suppress(AttributeError):
-                before = optimizer.register_step_pre_hook(_Hook(partial(self._begin, OPTIMIZER)))
-                self._handles[OPTIMIZER] += [before, optimizer.register_step_post_hook(_Hook(self._end_update))]
+    def _step_started(self) -> None:
+        if self._is_split and FORWARD not in self._handles and self._hooks:
+            for model in self.models:
+                with contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
+                    self._handles[FORWARD].append(model.register_forward_pre_hook(self._hooks[0]))
+                    self._handles[FORWARD].append(model.register_forward_hook(self._hooks[1]))
+
+    def _hook_optimizers(self) -> None:
+        for optimizer in () if OPTIMIZER in self._handles else self.optimizers:
+            with contextlib.suppress(AttributeError):  # One that only wraps another takes no hooks.
+                self._handles[OPTIMIZER].append(optimizer.register_step_pre_hook(self._hooks[2]))
+                self._handles[OPTIMIZER].append(optimizer.register_step_post_hook(self._hooks[3]))
 
     def _unhook(self, *stages: str) -> None:
         for handle in (handle for stage in stages for handle in self._handles.pop(stage, ())):
@@ -120,43 +148,48 @@ class StepHooks(Listener):
         self._steps, self._steps_since_update = self._steps + 1, self._steps_since_update + 1
         if not self._is_split:
             if self._steps >= self._next_split and not self.is_mid_round():
+                self._hook_optimizers()
                 self._set_split(True)
             return
         self._interrupted.clear()
-        if self._last_gradient is not None and len(self._gradient_handles) > 1:
-            for index in self._gradient_handles.keys() - {self._last_gradient}:
-                self._gradient_handles.pop(index).remove()
+        self._unhook(*self._was_called & {FORWARD})
+        if self._steps == 1:
+            # With several backward passes in a step, as in a GAN, no one parameter is last in all of them.
+            self._keep_gradient_hook(self._last_gradient if self._backward_passes == 1 else None)
+        if self._steps == _FIRST_STEPS:
+            self._never_accumulates = not self.optimizers or list(self._rounds) == [1, 1, 1]
         if not self.is_mid_round() and (skipped := self._steps_to_skip()):
             self._next_split = self._steps + skipped
+            self._unhook(*self._was_called & {OPTIMIZER} if self._never_accumulates else ())
             self._set_split(False)
 
+    def _keep_gradient_hook(self, kept: int | None) -> None:
+        for index in self._gradient_handles.keys() - {kept}:
+            self._gradient_handles.pop(index).remove()
+
     def _steps_to_skip(self) -> int:
-        """The hooks cost about what the meters take of a step otherwise. Where that is felt, most steps go without."""
+        """The hooks cost about what the meters take of a step otherwise."""
         # Without the hooks, a section around the model would get the model's time.
         if self._steps < _FIRST_STEPS or self._is_in_a_section or not self._timer.is_warm:
             return 0
         totals = self._timer.account.totals.copy()
         in_steps = sum(seconds for (stage, _), seconds in totals.items() if stage in sections.IN_STEP)
+        if self._timer.undivided > _MOST_UNDIVIDED * in_steps:  # Some steps are unlike the others, so all must be seen.
+            return 0
         wanted = totals[sections.AFTER_STEP, sections.METERS] / max(in_steps, 1e-9) / _COST_SHARE
         most = min(wanted * max(1, self.accumulation), self._steps / _FIRST_STEPS * 2, _MOST_SKIPPED)
         return int(most * self._random.uniform(0.5, 1.5))  # At random, or a cycle in the steps might always be missed.
 
     def _set_split(self, is_split: bool) -> None:
-        # Compiled code may have guards on its hooks. And the optimizer's hook tells where a round of several ends.
-        stages = self._was_called - ({OPTIMIZER} if self.accumulation > 1 else set())
-        if is_split:
-            self._hook(*(self._was_called - self._handles.keys()))
-            self._steps_since_update = 0 if OPTIMIZER in stages else self._steps_since_update
-        else:
-            self._unhook(*stages)
         self._is_split = is_split
         self._timer.timeline.mark([timer.set_split for timer in self._timers], is_split)
 
+    def run_ended(self, position: Position) -> None:
+        self.run_left(position)
+
     def run_left(self, position: Position) -> None:
         self._unhook(FORWARD, OPTIMIZER)
-        while self._gradient_handles:
-            self._gradient_handles.popitem()[1].remove()
-        self._last_gradient = None
+        self._keep_gradient_hook(None)
 
     def _begin(self, stage: str, _: object = None) -> None:
         timeline = self._timer.timeline
@@ -183,20 +216,21 @@ class StepHooks(Listener):
 
     def _watch_gradients(self) -> None:
         """Hook every parameter for one backward pass, to find the one whose gradient comes last."""
-        if self.model is not None and has_peers() and not self._gradient_handles:
-            for index, parameter in enumerate(self.model.parameters()):
+        if has_peers() and not self._gradient_handles:
+            for index, parameter in enumerate(each for model in self.models for each in model.parameters()):
                 if parameter.requires_grad and type(parameter) is nn.Parameter:  # A sharded one gets its own later.
-                    hook = _Hook(partial(self._gradient_done, index))
+                    self._is_replicated, hook = True, _Hook(partial(self._gradient_done, index))
                     self._gradient_handles[index] = parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
 
     def _begin_backward(self, _: object) -> None:
         if not is_compiling() and BACKWARD not in self._interrupted:
+            self._backward_passes += 1
             self._begin(BACKWARD)
             after_backward(self._gradients_done)
 
     def _gradient_done(self, index: int, _: object) -> None:
         self._last_gradient = index
-        if len(self._gradient_handles) == 1:
+        if self._steps:
             self._begin_exchange()
 
     def _begin_exchange(self) -> None:
@@ -205,7 +239,7 @@ class StepHooks(Listener):
 
     def _gradients_done(self) -> None:
         # This was queued before the callback in which DDP waits for the others. What it queues comes after that.
-        if self._gradient_handles:
+        if self._is_replicated:
             self._begin_exchange()
         after_backward(partial(self._end, BACKWARD, AFTER_BACKWARD))
 

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.lag import ARRIVALS_KEPT, COLUMN, STAGES, Work, find_lags
 from ignite_meters.diagnosis.row_meter import RowMeter
-from ignite_meters.diagnosis.step_hooks import StepHooks
+from ignite_meters.diagnosis.step_hooks import StepHooks, one_or_several
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
@@ -42,8 +42,8 @@ class Stragglers(RowMeter):
         {'straggler/rank': -1, 'straggler/excess': 0.0}
 
     Args:
-        model: The model, wrapped or not. It has hooks only while the engine runs. Without it, a rank that is slow in
-            the forward or the backward pass is not found.
+        model: The model, wrapped or not. It has hooks only during a step. Without it, a rank that is slow in the
+            forward or the backward pass is not found.
         warmup: Leave out this many first steps in this process.
         **options: Those of ``Meter``, and ``clock``. With the default clock it uses CUDA events once CUDA is in use.
     """
@@ -52,14 +52,13 @@ class Stragglers(RowMeter):
     _prefix = "straggler"
 
     def __init__(self, model: nn.Module | None = None, *, warmup: int = 0, **options: Unpack[TimeOptions]) -> None:
-        if model is not None and not isinstance(model, nn.Module):
-            raise TypeError(f"Stragglers: model must be a torch.nn.Module or None, but got {type(model).__name__}.")
+        models = one_or_several(model, nn.Module, "Stragglers: model")
         self._met_at: float | None = None
         self._step_end = self._host_fetching = self._iteration = 0.0
         super().__init__(warmup, **options)
         self._step_timer.on_meeting, self._timeline = self._ranks_met, self._step_timer.timeline
-        if model is not None:
-            self._node.listeners.append(StepHooks(model, (), [self._step_timer]))
+        if models:
+            StepHooks(models, (), [self._step_timer]).listen(self._node)
 
     @reinit__is_reduced
     def reset(self) -> None:

@@ -68,10 +68,11 @@ class Loop:
     def _admit(self, attachment: Attachment) -> None:
         """This takes time by the newcomer's size alone. The whole plan is only made again when it is needed."""
         newcomers = self._hold(attachment.node, attachment.schedule)
+        if self.stage != "no run":
+            self._wake(newcomers)
         self.trainer.make_room(Plan([attachment], self.trainer, self.position))
         self.invalidate()
         if self.stage != "no run":
-            self._wake(newcomers)
             self._announce("run_started", newcomers)
         if self.stage == "in epoch":
             self._enter_epoch({node: each for node, each in newcomers.items() if each is not WITH_PARENT})

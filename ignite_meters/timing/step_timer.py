@@ -24,6 +24,7 @@ from ignite_meters.timing.timer import Timer
 # Without an optimizer step in this many first steps, the optimizer is not the one that trains.
 LONGEST_FIRST_ROUND = 64
 _LONGEST_ROUND = 1024
+_MOST_UNLIKE = 2
 _STAGES_OF_A_STEP = frozenset((stage, "") for stage in IN_STEP)
 _NO_STEPS = frozenset((*OUTSIDE, BETWEEN_EPOCHS))
 
@@ -56,7 +57,7 @@ class StepTimer(Timer):
 
     def __init__(self, meter: Any, clock: Clock, warmup: int, keeps_account: bool) -> None:
         super().__init__(clock, "auto", warmup)
-        self.account, self.in_run = Account(), False
+        self.account, self.in_run, self._idle_since = Account(), False, 0.0  # Until a run takes it over.
         self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
         self.on_meeting: Callable[[], None] | None = None  # Is called when all ranks leave a report together.
         self.counts_updates = False
@@ -64,10 +65,11 @@ class StepTimer(Timer):
         self._is_split = True
         self._unsplit: list[dict[Section, float]] = []  # The seconds of the steps since that round, in stretches.
         self._unsplit_steps = 0
+        self.undivided = 0.0  # What such steps took beyond all that the round with them could stand for.
         # Booking costs more than all else here, so a step that is timed whole and is shorter than this waits for it.
         self.notable = math.inf
         self._unbooked: dict[Section, float] | None = None  # The timeline's totals at the end of the latest such step.
-        self._latest_split: Mapping[Section, float] = {}
+        self._latest_split = Round(1, 1, {})
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
         self._booked: dict[Section, float] = {}  # The timeline's totals when the account was last brought up to date.
         self._open_round: list[dict[Section, float] | None] = []
@@ -77,7 +79,7 @@ class StepTimer(Timer):
     def reset(self) -> None:
         with self.timeline.lock:
             self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
-            self._unbooked, self._unsplit_steps = None, 0
+            self._unbooked, self._unsplit_steps, self.undivided = None, 0, 0.0
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at
@@ -168,20 +170,23 @@ class StepTimer(Timer):
             return
         self._open_round, self._has_updated = [], False
         if None not in steps and (self._has_ever_updated or len(steps) == 1):
-            self._latest_split = seconds = self.account.step if len(steps) == 1 else _added(steps)
+            seconds = self.account.step if len(steps) == 1 else _added(steps)
+            self._latest_split = Round(len(steps), len(steps), seconds)
             count = len(steps) + self._unsplit_steps
             self.round = Round(count, len(steps), _added([seconds, self._split()]) if self._unsplit else seconds)
 
     def _split(self) -> dict[Section, float]:
         """Divide the steps that were timed whole as the latest round was divided, and give their seconds."""
-        seconds, self._unsplit, self._unsplit_steps = _added(self._unsplit), [], 0
-        sample = {section: spent for section, spent in self._latest_split.items() if section in _STAGES_OF_A_STEP}
+        seconds, rounds = _added(self._unsplit), self._unsplit_steps / self._latest_split.steps
+        self._unsplit, self._unsplit_steps = [], 0
+        sample = {key: spent for key, spent in self._latest_split.seconds.items() if key in _STAGES_OF_A_STEP}
         if (sampled := sum(sample.values())) > 0:
-            whole = seconds.pop((STEP, ""), 0.0)
-            self.account.totals[STEP, ""] -= whole
-            for section, spent in sample.items():
-                seconds[section] = whole * spent / sampled
-                self.account.totals[section] += seconds[section]
+            divided = min(seconds[STEP, ""], _MOST_UNLIKE * rounds * sampled)
+            self.undivided += seconds[STEP, ""] - divided
+            for totals in (seconds, self.account.totals):
+                totals[STEP, ""] -= divided
+                for section, spent in sample.items():
+                    totals[section] += divided * spent / sampled
         return seconds
 
     def ranks_met(self, position: Position) -> None:

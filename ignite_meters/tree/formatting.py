@@ -46,7 +46,7 @@ def rounded(result: Result, ndigits: int | None) -> Result:
         return result
     # From 2**53 on a float has no fraction, and scaling it by the digits could overflow.
     result = torch.where((result.abs() >= 2**53) & (ndigits > 0), result, result.round(decimals=ndigits))
-    return result.long() if ndigits == 0 and (result.abs() < 2**63).all() else result
+    return result.long() if ndigits == 0 and (result.abs() < 2.0**63).all() else result
 
 
 def float_rounder(ndigits: int | None) -> Callable[[float], Any] | None:

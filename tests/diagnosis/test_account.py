@@ -300,3 +300,60 @@ def test_a_healthy_runs_report_is_short(clock):
     assert str(run.report()).startswith("Healthy")
     assert len(str(run.report()).splitlines()) <= 10
     assert not any(getattr(callback, "__module__", "").startswith("ignite_meters") for callback in gc.callbacks)
+
+
+def test_a_resumed_run_goes_on_with_its_account(clock):
+    (first, second), saved = (timed_engine(clock) for _ in range(2)), []
+    before, after = watch(first, clock), watch(second, clock)
+    first.add_event_handler(
+        Events.ITERATION_COMPLETED(once=4), lambda: saved.extend([first.state_dict(), before.state_dict()])
+    )
+    first.run(Loader(clock, 10, fetch=0.5))
+    second.load_state_dict(saved[0])
+    after.load_state_dict(saved[1])
+    clock.advance(3600)
+    assert time_of(after) == {"loader_start": 0.5, "data": 1.5, "step": 4}
+    second.run(Loader(clock, 10, fetch=0.5))
+    assert time_of(after) == {"loader_start": 1, "data": 4, "step": 10}
+
+
+@pytest.mark.parametrize(("event", "steps"), [(Events.STARTED, 10), (Events.ITERATION_COMPLETED(once=3), 7)])
+def test_a_monitor_that_joins_a_run_accounts_for_the_rest(clock, event, steps):
+    trainer, runs = timed_engine(clock), []
+    trainer.add_event_handler(event, lambda: runs.append(watch(trainer, clock)))
+    trainer.run(Loader(clock, 10))
+    assert time_of(runs[0]) == {"step": steps}
+
+
+def test_a_rare_cost_is_found_although_most_steps_have_no_hooks(clock):
+    class Optimizer(torch.optim.Optimizer):
+        def step(self):
+            clock.advance(0.3 if trainer.state.iteration % 100 == 0 else 0.0001)
+
+    optimizer = Optimizer([torch.zeros(1)], {})
+    trainer = Engine(lambda engine, batch: clock.advance(0.006) or optimizer.step())
+    run = watch(trainer, clock, optimizer=optimizer, loss=lambda _: clock.advance(0.0002) or 1.0)
+    trainer.run(Loader(clock, 2000))
+    assert [each.cause for each in run.report().findings] == ["optimizer"]
+    assert time_of(run)["optimizer"] == pytest.approx(6.2, rel=0.15)
+
+
+def flush_at_each_epochs_end(rank):
+    """The ranks' meters cost differently, and so sample differently. Their reports must still meet."""
+    clock, optimizer = FakeClock(), torch.optim.SGD([torch.zeros(1)], lr=0)
+
+    def step(engine, batch):
+        clock.advance(0.1)
+        if (engine.state.iteration - 1) % 9 in (3, 7, 8):
+            optimizer.step()
+        torch.distributed.all_reduce(torch.zeros(1))
+
+    trainer = Engine(step)
+    run = watch(trainer, clock, optimizer=optimizer, loss=lambda _: clock.advance(0.0002 + 0.0002 * rank) or 1.0)
+    with leaving_together(clock):
+        trainer.run(Loader(clock, 9), max_epochs=20)
+    return run.report().to_dict()["steps"]
+
+
+def test_rounds_of_unequal_length_keep_the_ranks_in_step():
+    assert run_ranks(flush_at_each_epochs_end, 2, group_timeout=10) == [180, 180]

@@ -102,7 +102,6 @@ def test_a_healthy_job_with_noise_has_no_finding(layout, ranks):
         (3, {"data": 0, "backward": 2}, {("data", 0)}),
         (2, {"checkpoint": 0, "validation": 0}, {("checkpoint", 0), ("validation", 0)}),
     ],
-    ids=str,
 )
 def test_two_faults_at_once(ranks, faults, expected):
     found = set(named(reports_of("DDP" if ranks > 1 else "alone", ranks, faults)))
@@ -270,3 +269,36 @@ def test_steps_without_hooks_hide_no_slow_rank(fault):
     (report, hooked), _ = run_ranks(train_with_dear_meters, 2, "DDP", {fault: 1}, 1)
     assert hooked < 0.6
     assert named(report) == ([(fault, 1)] if fault else [])
+
+
+def all_reduce_in_a_section(job, run):
+    step = job.optimizer.step
+
+    def slow_step():
+        job.spend(EXTRA * job.rank)
+        with run.section("sync"):
+            dist.all_reduce(torch.zeros(1))
+        step()
+
+    job.optimizer.step = slow_step
+
+
+def save_and_then_validate_together(job, run):
+    job.trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: job.spend(job.rank))
+    job.evaluator.add_event_handler(Events.COMPLETED, lambda: dist.all_reduce(torch.zeros(1)))
+    job.trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: job.evaluator.run([0]))
+
+
+def meet_in_the_loader(job, run):
+    work = job.work
+    job.work = lambda part, *share: work(part, *share) or (part == "data" and dist.all_reduce(torch.zeros(1)))
+
+
+@pytest.mark.parametrize(
+    ("faults", "prepare"),
+    [({}, all_reduce_in_a_section), ({}, save_and_then_validate_together), ({"handler": 1}, meet_in_the_loader)],
+)
+def test_a_collective_in_an_unlikely_place_blames_no_rank_that_waits(faults, prepare):
+    report = reports_of("DDP", 2, faults, prepare=prepare, job_options={"epoch_length": 8})
+    assert report.findings
+    assert {each.rank for each in report.findings} <= {None, 1}, report

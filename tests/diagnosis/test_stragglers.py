@@ -150,7 +150,7 @@ def test_hooks_go_away_on_detach_and_after_a_run():
     model = torch.nn.Linear(4, 1)
     trainer, meter, hooked = Engine(lambda engine, batch: model(batch)), Stragglers(model), []
     meter.attach(trainer)
-    trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: hooked.append(has_hooks(model)))
+    trainer.add_event_handler(Events.ITERATION_STARTED, lambda: hooked.append(has_hooks(model)))
     trainer.run([torch.ones(4)] * 2)
     assert not has_hooks(model)
     trainer.add_event_handler(Events.ITERATION_COMPLETED(once=1), lambda: meter.detach(trainer))
@@ -167,7 +167,7 @@ def test_hooks_go_away_however_the_meter_leaves(leaves_by):
         trainer.add_event_handler(Events.ITERATION_COMPLETED(once=2), lambda: meters.pop("slow"))
     else:
         trainer.add_event_handler(Events.STARTED, lambda: meters.attach(trainer))
-    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=1), lambda: hooked.append(has_hooks(model)))
+    trainer.add_event_handler(Events.ITERATION_STARTED(once=1), lambda: hooked.append(has_hooks(model)))
     trainer.run([torch.ones(4)] * 3)
     assert (hooked, has_hooks(model)) == ([True], False)
 

@@ -7,7 +7,7 @@ import pickle
 
 import pytest
 import torch
-from ignite.engine import Engine
+from ignite.engine import Engine, Events
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -107,11 +107,38 @@ def test_nothing_is_compiled_again(compiled):
     assert any("hooks were never called" in note for note in facts["notes"]) == (compiled == "step")
 
 
+class Calling(torch.optim.Optimizer):
+    def step(self, closure):
+        closure()
+
+
 def test_an_optimizer_that_calls_the_model_is_not_blamed_for_it(clock):
     model = nn.Linear(3, 1)
     model.register_forward_hook(lambda *_: clock.advance(1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    trainer = Engine(lambda engine, batch: optimizer.step(lambda: clock.advance(0.01) or model(batch).sum()))
+    optimizer = Calling(model.parameters(), {})
+    trainer = Engine(lambda engine, batch: optimizer.step(lambda: clock.advance(0.01) or model(batch).sum()) or 1.0)
     run = monitor(trainer, model=model, optimizer=optimizer, warmup=0, progress_bar=False, clock=clock)
     trainer.run(BATCHES)
     assert run.report().to_dict()["time"] == pytest.approx({"forward": 6, "optimizer": 0.06})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_handlers_see_the_model_as_it_is():
+    model, copies = nn.Linear(3, 1), []
+    trainer = Engine(lambda engine, batch: model(batch).sum())
+    monitor(trainer, model=model, progress_bar=False)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: copies.append(pickle.dumps(model)))
+    trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: torch.jit.script(model))
+    trainer.run(BATCHES)
+    assert [b"ignite_meters" in each for each in copies] == [False] * 6
+
+
+@pytest.mark.parametrize("container", [list, nn.ModuleList, lambda models: dict(enumerate(models))])
+def test_both_models_of_a_gan_are_timed(clock, container):
+    models = [nn.Linear(3, 3), nn.Linear(3, 1)]
+    for seconds, model in enumerate(models, start=1):
+        model.register_forward_hook(lambda *_, seconds=seconds: clock.advance(seconds))
+    trainer = Engine(lambda engine, batch: models[1](models[0](batch)).sum())
+    run = monitor(trainer, model=container(models), warmup=0, progress_bar=False, clock=clock)
+    trainer.run(BATCHES)
+    assert run.report().to_dict()["time"] == {"forward": 18}

@@ -121,7 +121,8 @@ def test_a_source_that_is_also_attached_is_refused(source_class, order):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"alpha": 0.0}, {"src": Average(), "output_transform": identity}, {"src": 1.5}], ids=str
+    "arguments",
+    [{"alpha": 0.0}, {"src": Average(), "output_transform": identity}, {"src": 1.5}],
 )
 def test_what_ignite_refuses_is_refused_with_the_same_type(arguments):
     with pytest.raises((TypeError, ValueError)) as theirs:
@@ -178,7 +179,8 @@ def test_ignites_checkpoint_of_a_frequency_loads_as_empty(clock):
 
 
 @pytest.mark.parametrize(
-    "event", [Events.ITERATION_COMPLETED, Events.ITERATION_COMPLETED(every=3), Events.EPOCH_COMPLETED], ids=str
+    "event",
+    [Events.ITERATION_COMPLETED, Events.ITERATION_COMPLETED(every=3), Events.EPOCH_COMPLETED],
 )
 def test_frequency_is_ignites_without_the_rounding(event, clock, monkeypatch):
     monkeypatch.setattr("ignite.handlers.timing.perf_counter", clock)

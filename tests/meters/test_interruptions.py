@@ -92,7 +92,7 @@ def read_in_a_thread(read, results):
         if not threads or not threads[-1].is_alive():
             threads.append(threading.Thread(target=run))
             threads[-1].start()
-            threads[-1].join(0.01)
+            threads[-1].join(0.1)
 
     return action, threads
 
