@@ -31,7 +31,7 @@ class SectionMarker:
         self._labels: dict[int, tuple[Entry, str]] = {}
 
     def __call__(self, entries: Sequence[Entry], each_entry: Iterator[Entry]) -> Iterator[Entry]:
-        if not (timelines := self._timelines):
+        if not ((timelines := self._timelines) and (entries or self._after)):
             return each_entry
         (stage, outer), after = timelines[0].open, self._after
         if after is DATA and stage is LOADER_START:  # A loader has started when its first batch is there.
@@ -39,7 +39,7 @@ class SectionMarker:
         if entries:
             # An event that is not the engine's own may be fired from inside the step, or from another's handler.
             return self._marking(entries, each_entry, after, "" if self._during else outer)
-        for timeline in timelines if after else ():
+        for timeline in timelines:
             timeline.enter(after or stage)
         return each_entry
 

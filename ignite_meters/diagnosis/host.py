@@ -33,7 +33,7 @@ class Host(Listener):
         return {**vars(self), "_unwatch_compiles": None, "_thread": None}
 
     def reset(self) -> None:
-        self.memory = MemoryCourse()
+        self.memory, self._next_sample = MemoryCourse(), self._warmup + 1
         self.seconds = dict.fromkeys(("gc", "compile"), 0.0)
         # What they have added to the steps after warm-up, by kind and by the part that they fell in.
         self.in_steps = defaultdict[tuple[str, str], float](float)
@@ -64,8 +64,8 @@ class Host(Listener):
 
     def step_ended(self, position: Position) -> None:
         self._steps += 1
-        if self._steps > self._warmup:
-            self.memory.step(position.iteration, self._timer.timeline)
+        if self._steps >= self._next_sample:
+            self._next_sample = self._steps + self.memory.sample(position.iteration, self._timer.timeline)
         elif self._steps == self._warmup:
             self._resume()
             self.epoch_started(position)  # The first step may be what imports the compiler.

@@ -25,23 +25,22 @@ class MemoryCourse:
 
     def __init__(self) -> None:
         self.samples: list[tuple[int, float, float]] = []
-        self._spacing, self._steps = 1, 0
+        self._spacing = 1
         self._growths: list[Growth | None] | None = None
         self._process: psutil.Process | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_process": None}
 
-    def step(self, iteration: int, timeline: Timeline) -> None:
-        self._steps += 1
-        if self._steps % self._spacing:
-            return
+    def sample(self, iteration: int, timeline: Timeline) -> int:
+        """Take a sample, and give the number of steps until the next."""
         self._process = self._process or psutil.Process(os.getpid())
         on_device = 0 if timeline.device is None else torch.cuda.memory_allocated(timeline.device)
         samples = [*self.samples, (iteration, self._process.memory_info().rss, on_device)]
         if len(samples) == _MOST_SAMPLES:
             samples, self._spacing = samples[1::2], self._spacing * 2
         self.samples, self._growths = samples, None
+        return self._spacing
 
     def growths(self) -> list[Growth | None]:
         if (growths := self._growths) is None:

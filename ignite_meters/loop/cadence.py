@@ -10,7 +10,7 @@ from ignite_meters.timing.timeline import Clock
 FRESH_SECONDS = 0.25
 # A little under the 1% that is promised, since the cost is an estimate.
 _COST_SHARE = 0.008
-_LEAST_COST_SHARE = 0.001
+_LEAST_COST_SHARE = 0.0005
 # The estimate is of a cheap report. Meters that promise a total cost leave room for the average one.
 _MARGIN = 3
 # However much a report's own work costs, values get no older than this.

@@ -15,6 +15,7 @@ from ignite_meters import monitor
 from tests.support.ranks import run_ranks
 
 BATCHES = [torch.full((4, 3), 1.0 + index) for index in range(6)]
+GUARDS_ON_HOOKS = pytest.mark.skipif(torch.__version__ < "2.3", reason="it compiles a step again in each new run")
 
 
 class Model(nn.Module):
@@ -76,7 +77,7 @@ def test_the_weights_are_the_same_and_no_hook_stays(ranks):
         assert ("communication" in watched[3]) == (ranks == 2)
 
 
-@pytest.mark.parametrize("compiled", ["model", "step"])
+@pytest.mark.parametrize("compiled", ["model", pytest.param("step", marks=GUARDS_ON_HOOKS)])
 @pytest.mark.filterwarnings("ignore")
 def test_nothing_is_compiled_again(compiled):
     def count_graphs(is_watched):

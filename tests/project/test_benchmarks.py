@@ -25,7 +25,7 @@ def assert_filled_in(table):
 
 
 def test_one_command_prints_every_table():
-    output = run(sys.executable, "-m", "benchmarks", "--repeats", 1, "--scale", 0.05, cwd=ROOT).stdout
+    output = run(sys.executable, "-m", "benchmarks", "--repeats", 1, "--scale", 0.05, cwd=ROOT, timeout=280).stdout
 
     tables = tables_in(output)
     assert len(tables) == output.count("### ") == 9
