@@ -25,7 +25,7 @@ _PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 class MonitorNode(CollectionNode, Sink):
     """A collection that is its own sink: it keeps the plot's history, and what the report needs of this rank."""
 
-    step_cost = 180e-6  # About what the benchmark measures between reports. Counting it keeps the monitor under 1%.
+    step_cost = 200e-6  # About what it takes of a step between reports, which leaves that much less for those.
 
     def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
         super().__init__(spec, face, None)
