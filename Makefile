@@ -21,8 +21,7 @@ help: ## List the targets
 demo: $(VENV)/installed ## Train a small language model with live meters
 	$(BIN)/python examples/demo.py $(ARGS)
 
-test: lint ## Lint, check types, and run the tests with branch coverage
-	$(BIN)/python -m pytest $(SPREAD) --cov $(ARGS)
+test: lint suite ## Lint, check types, and run the tests; ARGS=--cov adds branch coverage
 
 lint: $(VENV)/installed-dev ## Check style, types and the import layers
 	$(BIN)/ruff check .

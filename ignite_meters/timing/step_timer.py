@@ -67,7 +67,8 @@ class StepTimer(Timer):
         self._unsplit_steps = 0
         self.undivided = 0.0  # What such steps took beyond all that the round with them could stand for.
         # Booking costs more than all else here, so a step that is timed whole and is shorter than this waits for it.
-        self.notable = math.inf
+        self.notable = self._unlike = math.inf
+        self._longest_unsplit: list[float] = []
         self._unbooked: dict[Section, float] | None = None  # The timeline's totals at the end of the latest such step.
         self._latest_split = Round(1, 1, {})
         self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
@@ -79,7 +80,7 @@ class StepTimer(Timer):
     def reset(self) -> None:
         with self.timeline.lock:
             self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
-            self._unbooked, self._unsplit_steps, self.undivided = None, 0, 0.0
+            self._unbooked, self._unsplit_steps, self._longest_unsplit, self.undivided = None, 0, [], 0.0
 
     def since_turn(self) -> float:
         return self.present(with_idle=False) - self._turned_at
@@ -142,7 +143,11 @@ class StepTimer(Timer):
 
     def step_ended(self, position: Position) -> None:
         seconds = self.timeline.now - self._left_out - self._turned_at
-        if not (self._is_split or self.account.step or self._depth) and seconds < self.notable:
+        if (
+            not (self._is_split or self.account.step or self._depth)
+            and seconds < self.notable
+            and seconds < self._unlike
+        ):
             self._unbooked, self._unsplit_steps = self.timeline.totals.copy(), self._unsplit_steps + 1
             self._turned_at, self.round = self._turned_at + seconds, None
             self._meter.step_ended(position, seconds)
@@ -163,6 +168,7 @@ class StepTimer(Timer):
         if not self._is_split:
             self._unsplit.append(self.account.step)
             self._unsplit_steps += 1
+            self._longest_unsplit.append(self.account.step.get((STEP, ""), 0.0))
             return
         steps.append(self.account.step if self.is_warm else None)
         is_overdue = len(steps) > _LONGEST_ROUND if self._has_ever_updated else self._steps > LONGEST_FIRST_ROUND
@@ -172,16 +178,18 @@ class StepTimer(Timer):
         if None not in steps and (self._has_ever_updated or len(steps) == 1):
             seconds = self.account.step if len(steps) == 1 else _added(steps)
             self._latest_split = Round(len(steps), len(steps), seconds)
+            self._unlike = _MOST_UNLIKE * sum(seconds.values())
             count = len(steps) + self._unsplit_steps
             self.round = Round(count, len(steps), _added([seconds, self._split()]) if self._unsplit else seconds)
 
     def _split(self) -> dict[Section, float]:
         """Divide the steps that were timed whole as the latest round was divided, and give their seconds."""
         seconds, rounds = _added(self._unsplit), self._unsplit_steps / self._latest_split.steps
-        self._unsplit, self._unsplit_steps = [], 0
+        longest, self._longest_unsplit, self._unsplit, self._unsplit_steps = self._longest_unsplit, [], [], 0
         sample = {key: spent for key, spent in self._latest_split.seconds.items() if key in _STAGES_OF_A_STEP}
         if (sampled := sum(sample.values())) > 0:
-            divided = min(seconds[STEP, ""], _MOST_UNLIKE * rounds * sampled)
+            outliers = sum(each - sampled for each in longest if each > _MOST_UNLIKE * sampled)
+            divided = min(seconds[STEP, ""] - outliers, _MOST_UNLIKE * rounds * sampled)
             self.undivided += seconds[STEP, ""] - divided
             for totals in (seconds, self.account.totals):
                 totals[STEP, ""] -= divided
