@@ -33,7 +33,8 @@ def test_demo_counts_every_token_once_and_shows_live_meters(launcher, tmp_path):
     assert tokens_by_epoch(result.stdout) == [(1, TOKENS)]
     bars = [line for line in result.stderr.splitlines() if f"/{EPOCH_LENGTH}" in line]
     assert any(all(name in bar for name in ("tokens/s", "samples/s", "loss", "step")) for bar in bars)
-    assert "compute" in result.stdout.rpartition("validation loss")[2]
+    # Which bottleneck it is depends on the machine, where one core may well be slower than the other.
+    assert "Bottleneck: " in result.stdout.rpartition("validation loss")[2]
     assert "Warning" not in result.stderr
 
 
