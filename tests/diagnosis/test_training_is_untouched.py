@@ -29,6 +29,13 @@ class Model(nn.Module):
         return {"outputs": [self.second(hidden)], "hidden": hidden}
 
 
+class Adam(torch.optim.Adam):
+    """Once PyTorch 2.2 has compiled anything, its own optimizers' steps call no hooks."""
+
+    def step(self):
+        return super().step()
+
+
 def hooks_on(model, optimizers):
     on_parameters = [parameter._post_accumulate_grad_hooks for parameter in model.parameters()]
     on_optimizers = [
@@ -42,7 +49,7 @@ def hooks_on(model, optimizers):
 def train(rank, is_watched, fails=False):
     inner = Model()
     model = nn.parallel.DistributedDataParallel(inner) if torch.distributed.is_initialized() else inner
-    optimizers, seen = [torch.optim.Adam(part.parameters()) for part in (inner.first, inner.second)], []
+    optimizers, seen = [Adam(part.parameters()) for part in (inner.first, inner.second)], []
 
     def step(engine, batch):
         loss = model(batch + rank)["outputs"][0].add_(1).square().mean()
