@@ -151,7 +151,7 @@ class EngineAdapter:
         self.loop.plan()
         self._handlers.refresh(self._engine())
         is_at_risk = self.loop.reporter.merges and not self._has_warned_of_padding
-        if is_at_risk and (padding := padding_of(self._engine().state.dataloader)):
+        if is_at_risk and (padding := padding_of(self.loader())):
             self._has_warned_of_padding = True
             warnings.warn(padding, stacklevel=2)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ignite_meters.diagnosis.lag import Lag, Work, exposed_fetches, find_lags, turn_taking, usual
+from ignite_meters.diagnosis.lag import LEAST_SHARE, Lag, Work, exposed_fetches, find_lags, turn_taking, usual
 from ignite_meters.diagnosis.parts import COMPUTE, OVERLAPPING, TITLES, is_named
 from ignite_meters.diagnosis.run_time import RankAccount
 from ignite_meters.diagnosis.step_time import RankTime, rank_times
@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
     times: list[RankTime]
     accounts: list[RankAccount]
     mean_parts: dict[str, float]  # Over the ranks. Unlike an account, it has every handler and section.
+    overlapping: dict[str, float]  # Also means over the ranks.
     sums: Mapping[str, float]
     lags: list[Lag]
     turn_taking: float  # Seconds per step.
@@ -46,11 +47,6 @@ class Evidence(NamedTuple):
         """Give a part's seconds on a rank that is not at fault."""
         return float(usual(np.array([each.parts.get(part, 0.0) for each in self.accounts])))
 
-    def overlapping(self) -> dict[str, float]:
-        seconds = {kind: self.sums.get(kind, 0.0) / max(1, len(self.accounts)) for kind in OVERLAPPING}
-        waits = [each.overlapping["cpu_contention"] for each in self.accounts]
-        return {**seconds, "cpu_contention": statistics.fmean(waits or [0.0])}
-
 
 def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -> Evidence:
     """Read the hidden values of a monitor's latest report. ``own_parts`` is this rank's account up to now."""
@@ -69,7 +65,7 @@ def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -
     lags, turns, waits_for_gpu = list[Lag](), 0.0, []
     if len(rows := values.get("_work/rows", {})) > 1 and len((work := Work.of(rows)).ranks) > 1:
         lags, turns = find_lags(work), turn_taking(work)
-        is_exposed = exposed_fetches(work) > 0.1 * work.means.sum(1)
+        is_exposed = exposed_fetches(work) > LEAST_SHARE * work.means.sum(1)
         waits_for_gpu = [work.ranks[row] for row in np.flatnonzero(is_exposed)]
     if len(accounts) > 1:
         _move_waiting(accounts, lags, turns)
@@ -79,7 +75,13 @@ def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -
         mean_parts[part] = mean_parts.get(part, 0.0) + seconds
     # The others may not have done the same, so these seconds make no rank stand out.
     accounts = [_with(each, since) for each in accounts]
-    return Evidence(times, accounts, mean_parts, sums, lags, turns, waits_for_gpu)
+    return Evidence(times, accounts, mean_parts, _mean_overlapping(accounts, sums), sums, lags, turns, waits_for_gpu)
+
+
+def _mean_overlapping(accounts: Sequence[RankAccount], sums: Mapping[str, float]) -> dict[str, float]:
+    seconds = {kind: sums.get(kind, 0.0) / max(1, len(accounts)) for kind in OVERLAPPING}
+    waits = [each.overlapping["cpu_contention"] for each in accounts]
+    return {**seconds, "cpu_contention": statistics.fmean(waits or [0.0])}
 
 
 def _with(account: RankAccount, more: Mapping[str, float]) -> RankAccount:

@@ -72,7 +72,7 @@ def _overlapping(evidence: Evidence) -> Iterator[Fault]:
 def _own(evidence: Evidence, part: str, seconds: float) -> float:
     """Take out of a part what overlaps it, which has a finding of its own."""
     seconds -= evidence.added_by("gc", part) + evidence.added_by("compile", part)
-    return max(0.0, seconds * (1 - evidence.overlapping()["cpu_contention"] / evidence.steady_seconds))
+    return max(0.0, seconds * (1 - evidence.overlapping["cpu_contention"] / evidence.steady_seconds))
 
 
 def _of_slow_rank(evidence: Evidence, lag: Lag) -> Iterator[Fault]:
@@ -171,7 +171,7 @@ def _with_trend(evidence: Evidence, faults: list[Fault]) -> list[Fault]:
     part = max(counts, key=lambda part: (part not in (*COMPUTE, "communication"), counts[part]))
     trend = next(trend for trend in growing if trend.part == part)
     causes = [kind for kind in ("gc", "compile") if evidence.added_by(kind, part) > trend.lost / 2]
-    causes += ["cpu_contention"] if evidence.overlapping()["cpu_contention"] > trend.lost / 2 else []
+    causes += ["cpu_contention"] if evidence.overlapping["cpu_contention"] > trend.lost / 2 else []
     causes += ["imbalance"] if part == "communication" and any(each.part == "imbalance" for each in faults) else []
     part = next(iter(causes), part)
     if not any(fault.part == part for fault in faults):

@@ -93,9 +93,8 @@ def usual(values: Array) -> Array:
 def exposed_fetches(work: Work) -> Array:
     """Give each rank's data wait beyond the others' that is not its loader's fault, but that of a wait for its GPU."""
     data = work.means[:, COLUMN[DATA]]
-    return np.where(work.host_fetch - usual(work.host_fetch) < (data - usual(data)) / 2, data - usual(data), 0.0).clip(
-        0
-    )
+    excess = data - usual(data)
+    return np.where(work.host_fetch - usual(work.host_fetch) < excess / 2, excess, 0.0).clip(0)
 
 
 def find_lags(work: Work) -> list[Lag]:
@@ -161,8 +160,6 @@ def _largest_surplus(seconds: Array) -> Array:
 
 def turn_taking(work: Work) -> float:
     """Give the seconds per step that even the rank that waits least loses because another one is slowest each time."""
-    if len(work.ranks) < 2:
-        return 0.0
     waits = work.means[:, [COLUMN[EXCHANGE], COLUMN[WAITING]]].sum(1)
     # The slowest of n is at most √(n-1) standard deviations behind the mean. Any more is the exchange's own unrest.
     explained = np.median(work.unrest) * np.sqrt(len(work.ranks) - 1)

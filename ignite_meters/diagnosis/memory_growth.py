@@ -1,6 +1,5 @@
 """Memory over the run, and whether it keeps rising."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ class MemoryCourse:
 
     def sample(self, iteration: int, timeline: Timeline) -> int:
         """Take a sample, and give the number of steps until the next."""
-        self._process = self._process or psutil.Process(os.getpid())
+        self._process = self._process or psutil.Process()
         on_device = 0 if timeline.device is None else torch.cuda.memory_allocated(timeline.device)
         samples = [*self.samples, (iteration, self._process.memory_info().rss, on_device)]
         if len(samples) == _MOST_SAMPLES:

@@ -70,7 +70,7 @@ class Report:
             "max_speedup": self._verdict.speedup,
             "ended": self._local.ended,
             "time": self._time,
-            "overlapping": evidence.overlapping(),
+            "overlapping": dict(evidence.overlapping),
             "steps": int(evidence.steps),
             "training_seconds": training,
             "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),

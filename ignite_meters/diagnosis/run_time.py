@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 
 from ignite_meters.diagnosis.host import Host
 from ignite_meters.diagnosis.memory_growth import Growth
-from ignite_meters.diagnosis.parts import TITLES, by_part, is_named, number_of
+from ignite_meters.diagnosis.parts import OVERLAPPING, TITLES, by_part, is_named, number_of
 from ignite_meters.diagnosis.step_time import RankTime, StepTime
 from ignite_meters.diagnosis.trend import Course, Trend
 from ignite_meters.states.accumulator import View
@@ -51,7 +51,7 @@ class RankAccount(NamedTuple):
 
         head, overlapping, (recompiles,) = (
             take(5),
-            dict(zip(("gc", "compile", "cpu_contention"), take(3), strict=True)),
+            dict(zip(OVERLAPPING, take(3), strict=True)),
             take(1),
         )
         parts = dict(zip(TITLES, take(len(TITLES)), strict=True))
