@@ -1,31 +1,42 @@
 """How much the meters slow the demo's real training.
 
 Two runs of the same training differ by several percent on a shared machine, which would hide a cost of 1%. But the
-machine's speed changes little from one moment to the next. So each contender has an engine of its own around the same
-weights, and they take turns of a few steps on the same batches. A contender's clock stands still between its turns.
+machine's speed changes little from one step to the next. So each contender has an engine of its own around the same
+weights, in a thread of its own, and they take turns of one iteration on the same batch. A contender's clock stands
+still between its turns.
 """
 
 import contextlib
 import io
 import itertools
+import os
 import random
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import ignite.distributed as idist
+import numpy as np
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Engine
 from torch import nn
 
 from benchmarks.markdown import section
-from benchmarks.measure import on_gloo_ranks, paired_slowdown
+from benchmarks.measure import on_gloo_ranks, paired_slowdown, time_calls
 from benchmarks.workload import attach_ignite, attach_ours, make_output
 from examples import demo
 from ignite_meters import monitor
 
 BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
-TIMED_STEPS = 4  # Of a turn. One more comes first, since an engine that goes on after an interruption plans anew.
-_STALL = 1.3  # A pair of turns that differ by more has met another job on the machine.
+SHORT_STEP = 0.015
+_WARM_UP = 3
+_STALL = 0.1  # Two steps that differ by more have met another job on the machine, and count as differing by this much.
+
+
+class _Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 class Contender:
@@ -33,8 +44,9 @@ class Contender:
         model, optimizer = nn.Sequential(shared_model), torch.optim.Adam(shared_model.parameters())
         optimizer.state = shared_optimizer.state
         self._train_step, self._has_eight = demo.make_train_step(model, optimizer), name in (OURS, IGNITE)
-        self._trainer, self._time_off, self._left_at, self.seconds = Engine(self._step), 0.0, time.perf_counter(), []
-        self.between_steps = []
+        self._trainer, self._time_off, self._ended = Engine(self._step), 0.0, None
+        self._may_go, self._has_stopped = threading.Semaphore(0), threading.Semaphore(0)
+        self.in_steps, self.between_steps = [], []
         if name == MONITOR:
             monitor(self._trainer, model=model, optimizer=optimizer, tokens="tokens", clock=self._clock)
         elif self._has_eight:
@@ -44,70 +56,93 @@ class Contender:
         return time.perf_counter() - self._time_off
 
     def _step(self, engine, batch):
+        stopped = time.perf_counter()
+        self.between_steps += [] if self._ended is None else [stopped - self._ended]
+        self._batch = batch
+        self._has_stopped.release()
+        self._may_go.acquire()
+        self._ended = time.perf_counter()
+        self._time_off += self._ended - stopped - self.in_steps[-1]
+        return self._output
+
+    def start(self, threads, batches, turns):
+        self.run = threads.submit(self._trainer.run, itertools.cycle(batches), epoch_length=turns)
+        self.run.add_done_callback(lambda _: self._has_stopped.release())
+        self._has_stopped.acquire()
+
+    def take_turn(self):
+        """The work of all steps is done in one thread, since each thread has a heap of its own, and some are faster."""
         began = time.perf_counter()
-        output = self._train_step(engine, batch)
-        self._in_steps += (time.perf_counter() - began) * bool(self._starts)
-        return make_output(output["loss"], int(output["tokens"])) if self._has_eight else output
-
-    def _end_turn(self, engine):
-        self._starts.append(time.perf_counter())
-        if len(self._starts) > TIMED_STEPS:
-            self._left_at = self._starts[-1]
-            self.seconds.append((self._left_at - self._starts[0]) / TIMED_STEPS)
-            self.between_steps.append(self.seconds[-1] - self._in_steps / TIMED_STEPS)
-            engine.interrupt()
-
-    def take_turn(self, batches):
-        self._starts, self._in_steps = [], 0.0
-        self._time_off = self._time_off + time.perf_counter() - self._left_at
-        if self.seconds:
-            self._trainer.run()
-        else:
-            self._trainer.add_event_handler(Events.ITERATION_STARTED, self._end_turn)
-            self._trainer.run(itertools.cycle(batches), epoch_length=10**6)
-
-    def stop(self):
-        self._trainer.terminate()
-        self._trainer.run()
+        output = self._train_step(self._trainer, self._batch)
+        self._output = make_output(output["loss"], int(output["tokens"])) if self._has_eight else output
+        self.in_steps.append(time.perf_counter() - began)
+        self._may_go.release()
+        self._has_stopped.acquire()
+        if self.run.done():
+            self.run.result()
 
 
 def slowdown(effort):
-    lines = demo.read_lines()
-    short, turns = [line[:14] for line in lines], effort.scaled(effort.repeats * 40)
-    rows = _compare("Lines cut to 14 bytes", short, [MONITOR, OURS, IGNITE], 2 * turns)
-    rows += _compare("The demo", lines, [MONITOR], turns)
-    rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [MONITOR], turns)
+    lines, turns = demo.read_lines(), effort.scaled(effort.repeats * 100)
+    short = _cut_for_short_steps(lines)
+    rows = _compare("Short lines", short, [CONTROL, MONITOR], 10 * turns)
+    rows += _compare("Short lines", short, [OURS, IGNITE], turns)
+    rows += _compare("The demo", lines, [CONTROL, MONITOR], turns)
+    rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [CONTROL, MONITOR], turns)
     explanation = (
         "The demo's model and data. `monitor` has the model, the optimizer and its progress bar; the eight meters "
-        f"report on every step. Each figure compares {turns:,} turns of {TIMED_STEPS} whole iterations, or twice as "
-        "many on short lines, with the bare turn beside each, and has its 95% interval. The last column has far "
-        "less noise, but leaves out the hooks and what the meters do to the step's caches."
+        f"report on every step. Each figure compares {turns:,} whole iterations, or ten times as many for `monitor` on "
+        "short lines, with the bare iteration beside each, and has its 95% interval. The last column has far less "
+        "noise, but leaves out the hooks and what the meters do to the step's caches."
     )
     return section("Real training", explanation, ["", "Step, ms", "Slowdown", "Of it between the steps"], rows)
+
+
+def _cut_for_short_steps(lines):
+    model = demo.CharModel()
+    step = demo.make_train_step(model, torch.optim.Adam(model.parameters()))
+
+    def miss(length):
+        batch = demo.make_batches([line[:length] for line in lines[:320]])[0]
+        return abs(statistics.median(time_calls(lambda: step(None, batch), 1) for _ in range(9)) - SHORT_STEP)
+
+    length = min(range(6, 42, 2), key=miss)
+    return [line[:length] for line in lines]
+
+
+@contextlib.contextmanager
+def _on_one_core():
+    """Keep this thread and those that it starts together, so that a step empties the caches that its engine uses."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[idist.get_rank() % len(cores)]])
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 def _compare(title, lines, names, turns):
     torch.manual_seed(0)
     model, batches, order = demo.CharModel(), demo.make_batches(lines), random.Random(0)
     model = nn.parallel.DistributedDataParallel(model) if idist.get_world_size() > 1 else model
-    optimizer = torch.optim.Adam(model.parameters())
-    with contextlib.redirect_stderr(io.StringIO()):
-        contenders = {name: Contender(name, model, optimizer) for name in [BARE, CONTROL, *names]}
-        for _ in range(turns + 2):
-            for contender in order.sample(list(contenders.values()), len(contenders)):
-                contender.take_turn(batches)
+    optimizer, turns = torch.optim.Adam(model.parameters()), turns + _WARM_UP + 1
+    contenders = {name: Contender(name, model, optimizer) for name in [BARE, *names]}
+    with contextlib.redirect_stderr(_Terminal()), _on_one_core(), ThreadPoolExecutor(len(contenders)) as threads:
         for contender in contenders.values():
-            contender.stop()
+            contender.start(threads, batches, turns)
+        for _ in range(turns):
+            for contender in order.sample(list(contenders.values()), len(contenders)):
+                contender.take_turn()
     bare = contenders.pop(BARE)
-    step = statistics.median(bare.seconds)
+    step = statistics.median(bare.in_steps)
     return [
         [f"{title}: {name}", f"{step * 1e3:.1f}", *_slowdowns(each, bare, step)] for name, each in contenders.items()
     ]
 
 
 def _slowdowns(contender, bare, step):
-    pairs = list(zip(contender.seconds, bare.seconds, strict=True))[2:]
-    undisturbed = [pair for pair in pairs if max(pair) < _STALL * min(pair)]
-    between = [[step + seconds for seconds in each.between_steps[2:]] for each in (contender, bare)]
-    figures = paired_slowdown(*zip(*(undisturbed or pairs), strict=True)), paired_slowdown(*between)
+    between = np.subtract(contender.between_steps, bare.between_steps)[_WARM_UP:]
+    inside = np.subtract(contender.in_steps, bare.in_steps)[_WARM_UP:-1].clip(-_STALL * step, _STALL * step)
+    figures = (paired_slowdown((step + more).tolist(), [step] * len(more)) for more in (inside + between, between))
     return [f"{mean:+.2%} ± {margin:.2%}" for mean, margin in figures]
