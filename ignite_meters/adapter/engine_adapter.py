@@ -1,5 +1,6 @@
 """Lets an engine drive a loop."""
 
+import math
 import warnings
 import weakref
 from collections import defaultdict
@@ -36,6 +37,7 @@ class EngineAdapter:
         self._is_unwatched = internals.is_running(engine)
         self._batch = self._collated = _NOTHING
         self._has_warned_of_padding = False
+        self._given_limits: tuple[Any, ...] = ()
         self.loop = Loop(self, _stage_of(engine))
         internals.watch_runs(engine, self)
 
@@ -56,7 +58,15 @@ class EngineAdapter:
     def position(self, epoch_start: int, in_epoch: bool) -> Position:
         state = self._engine().state
         limits = state.epoch_length, state.max_epochs, getattr(state, "max_iters", None)
-        return Position(state.epoch, state.iteration, *limits, epoch_start, in_epoch)
+        if limits != self._given_limits:
+            # Ignite also takes a tensor for a number, and infinity for no limit.
+            self._limits = [None if each is None or each == math.inf else math.ceil(each) for each in limits]
+            self._given_limits = limits
+        length, max_epochs, max_iters = self._limits
+        # This is made for every step, and the class's own constructor takes twice as long.
+        return tuple.__new__(
+            Position, (state.epoch, state.iteration, length, max_epochs, max_iters, epoch_start, in_epoch)
+        )
 
     def first_epoch_start(self) -> int:
         """Give the iteration before the first of the epoch that a starting run begins or continues."""
@@ -64,8 +74,8 @@ class EngineAdapter:
         return int(engine.state.iteration - internals.done_before_first_epoch(engine))
 
     def step(self) -> Step:
-        state = self._engine().state
-        step = Step(state.output, state.batch if self._batch is _NOTHING else self._batch, self._engine())
+        state = (engine := self._engine()).state
+        step = Step(state.output, state.batch if self._batch is _NOTHING else self._batch, engine)
         if self._collated is not _NOTHING and isinstance(state.output, list):
             step.keyed = self._collated
         return step
@@ -96,7 +106,10 @@ class EngineAdapter:
 
     def _mark_on(self, timelines: Iterable[Timeline]) -> None:
         self._marked[:] = timelines
-        internals.watch_firing(self._engine(), partial(SectionMarker, timelines=self._marked) if self._marked else None)
+        internals.watch_firing(self._engine(), self._marker_for if self._marked else None)
+
+    def _marker_for(self, event: object) -> internals.Marker:
+        return SectionMarker(event, self._marked).go_through
 
     def _actions(self, plan: Plan) -> dict[Place, list[Action]]:
         loop, engine = self.loop, self._engine()

@@ -29,6 +29,7 @@ Marker: TypeAlias = Callable[[Sequence[Entry], Iterator[Entry]], Iterator[Entry]
 _RUN_METHODS = ("_internal_run", "_internal_run_legacy")
 _NEEDED = (*_RUN_METHODS, "_event_handlers", "_fire_event", "_allowed_events", "_internal_run_generator", "_init_iter")
 _PACKAGE = __name__.partition(".")[0]
+_AROUND_THE_FETCH = (Events.GET_BATCH_STARTED, Events.GET_BATCH_COMPLETED)
 _WATCHERS = "_ignite_meters_watchers"
 
 
@@ -84,6 +85,17 @@ class _WatchedHandlers(list[Entry]):
         return self.marker(self, each_entry) if sys._getframe(1).f_code.co_name == "_fire_event" else each_entry
 
 
+class _NoHandlers(_WatchedHandlers):
+    """Costs nothing to go through, until it gets a handler."""
+
+    __slots__ = ()
+    __iter__ = list.__iter__
+
+    def append(self, entry: Entry) -> None:
+        self.__class__ = _WatchedHandlers  # type: ignore[assignment]
+        self.append(entry)
+
+
 class _WatchedEvents(dict[Any, Any]):
     """The engine makes a new list for each new event and after each removal, which must be watched too."""
 
@@ -93,7 +105,7 @@ class _WatchedEvents(dict[Any, Any]):
             self[event] = entries
 
     def __setitem__(self, event: object, entries: list[Entry]) -> None:
-        watched = _WatchedHandlers(entries)
+        watched = _WatchedHandlers(entries) if entries or event not in _AROUND_THE_FETCH else _NoHandlers()
         watched.marker = self[event].marker if event in self else self._marker_for(event)
         super().__setitem__(event, watched)
 

@@ -17,7 +17,7 @@ _STAGES: dict[Any, tuple[str | None, str | None]] = {
     Events.DATALOADER_STOP_ITERATION: (BEFORE_STEP, LOADER_START),
     Events.GET_BATCH_COMPLETED: (BEFORE_STEP, None),
     Events.ITERATION_STARTED: (BEFORE_STEP, STEP),
-    Events.ITERATION_COMPLETED: (AFTER_STEP, None),
+    Events.ITERATION_COMPLETED: (AFTER_STEP, DATA),  # The events around the fetch are only seen if they have handlers.
     Events.TERMINATE_SINGLE_EPOCH: (BEFORE_STEP, LOADER_START),
 }
 
@@ -30,29 +30,21 @@ class SectionMarker:
         self._timelines = timelines  # The adapter's own list, which follows the run.
         self._labels: dict[int, tuple[Entry, str]] = {}
 
-    def __call__(self, entries: Sequence[Entry], each_entry: Iterator[Entry]) -> Iterator[Entry]:
-        if not ((timelines := self._timelines) and (entries or self._after)):
-            return each_entry
-        (stage, outer), after = timelines[0].open, self._after
+    def go_through(self, entries: Sequence[Entry], each_entry: Iterator[Entry]) -> Iterator[Entry]:
+        if not (timelines := self._timelines):
+            yield from each_entry
+            return
+        (stage, outer), during, after = timelines[0].open, self._during, self._after
         if after is DATA and stage is LOADER_START:  # A loader has started when its first batch is there.
             after = LOADER_START
-        if entries:
-            # An event that is not the engine's own may be fired from inside the step, or from another's handler.
-            return self._marking(entries, each_entry, after, "" if self._during else outer)
-        for timeline in timelines:
-            timeline.enter(after or stage)
-        return each_entry
-
-    def _marking(
-        self, entries: Sequence[Entry], each_entry: Iterator[Entry], after: str | None, outer: str
-    ) -> Iterator[Entry]:
         for entry in each_entry:
-            for timeline in self._timelines:
+            for timeline in timelines:
                 label = (self._labels.get(id(entry)) or self._learn(entries, entry))[1]
-                timeline.enter(self._during or timeline.open[0], label)
+                timeline.enter(during or timeline.open[0], label)
             yield entry
-        for timeline in self._timelines:
-            timeline.enter(after or timeline.open[0], outer)
+        # An event that is not the engine's own may be fired from inside the step, or from another's handler.
+        for timeline in timelines if entries or after else ():
+            timeline.enter(after or timeline.open[0], "" if during else outer)
 
     def _learn(self, entries: Sequence[Entry], wanted: Entry) -> tuple[Entry, str]:
         """Name the handlers that are new. Keeping each entry keeps its id from being used again."""

@@ -56,15 +56,10 @@ class Bar(Sink):
         self._values: Mapping[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bar, ()
+        return type(self), ()
 
     def epoch_started(self, position: Position) -> None:
         self._is_wanted = rank_and_size()[0] == 0
-
-    def step_ended(self, position: Position) -> None:
-        if self._line is not None and time.monotonic() - self._drawn_at >= _STILLEST_SECONDS:
-            self.write(position, self._values)
-            self._drawn_at -= _REDRAW_SECONDS  # This step's report may be next.
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
         self._values = values
@@ -93,3 +88,12 @@ class Bar(Sink):
         if self._line is not None:
             self._line.close()
         self._line, self._drawn_at, self._is_wanted = None, -math.inf, False
+
+
+class MovingBar(Bar):
+    """For reports that may be rare."""
+
+    def step_ended(self, position: Position) -> None:
+        if self._line is not None and time.monotonic() - self._drawn_at >= _STILLEST_SECONDS:
+            self.write(position, self._values)
+            self._drawn_at -= _REDRAW_SECONDS  # This step's report may be next.

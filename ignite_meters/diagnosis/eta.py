@@ -14,6 +14,7 @@ from ignite_meters.states.per_rank import ByRank, paused_most
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.position import Position
 from ignite_meters.timing.sections import BETWEEN_EPOCHS, OUTSIDE
+from ignite_meters.timing.turn_timer import TurnTimer
 from ignite_meters.tree.options import TimeOptions
 
 
@@ -36,7 +37,7 @@ class ETA(RowMeter):
     """
 
     stats = ("seconds",)
-    _keeps_account = False
+    _timer_class = TurnTimer
 
     def __init__(self, *, warmup: int = 2, **options: Unpack[TimeOptions]) -> None:
         self._position = Position(0, 0, None, None, None, 0, in_epoch=False)

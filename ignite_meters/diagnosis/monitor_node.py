@@ -4,10 +4,12 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from ignite_meters.diagnosis.history import History
+from ignite_meters.diagnosis.intake import Intake
+from ignite_meters.diagnosis.probes import Probe
 from ignite_meters.diagnosis.report import Local
 from ignite_meters.diagnosis.run_time import RunTime
 from ignite_meters.diagnosis.settings import Settings, of_host, with_step
@@ -16,8 +18,9 @@ from ignite_meters.loop.publishing import Sink
 from ignite_meters.states.saved import Commit, Saved, dump_table
 from ignite_meters.timing.position import Position
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.node import Face
+from ignite_meters.tree.node import Face, Node
 from ignite_meters.tree.options import Spec
+from ignite_meters.tree.selectors import Feed
 
 _PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 
@@ -33,8 +36,14 @@ class MonitorNode(CollectionNode, Sink):
         hooks.listen(self)
         self._hooks, self._warmup, self._iteration = hooks, warmup, 0
         self._settings, self._ended = Settings(), cast(str | None, None)
+        self.weights: list[Probe] = []  # The first of them that gives a number weights the loss.
         self.training_thread: tuple[int, int] | None = None
         self.is_mid_round = hooks.is_mid_round if hooks.optimizers else None
+
+    def feeds(self) -> Iterator[tuple[Node, Feed]]:
+        probed = [edge.child for edge in self.children.values() if isinstance(edge.child.selector, Probe)]
+        yield from ((node, feed) for node, feed in super().feeds() if node not in probed)
+        yield self, Intake(probed, self.weights, self.run_time.timer).take
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
         rates = (values.get(key, math.nan) if self.run_time.timer.is_warm else math.nan for key in _PLOTTED[2:])

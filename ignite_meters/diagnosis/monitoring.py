@@ -14,7 +14,7 @@ from ignite.engine import Engine
 from torch import nn
 from torch.optim import Optimizer
 
-from ignite_meters.diagnosis.bar import Bar
+from ignite_meters.diagnosis.bar import Bar, MovingBar
 from ignite_meters.diagnosis.eta import ETA
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
@@ -33,6 +33,7 @@ from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.values import describe
 from ignite_meters.timing.sections import SECTION
 from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timer import Timer
 from ignite_meters.torch_internals import is_compiling
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
@@ -51,10 +52,9 @@ class Monitor(Meters):
 
     _node: MonitorNode
 
-    def __init__(self, run_time: RunTime, hooks: StepHooks, progress_bar: bool, sync: bool) -> None:
+    def __init__(self, run_time: RunTime, hooks: StepHooks, sync: bool) -> None:
         self._node_arguments = run_time, hooks, run_time.timer.warmup_left
         super().__init__(sync=sync)
-        self._node.listeners += [Bar()] if progress_bar else []
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
         return MonitorNode(spec, face, *self._node_arguments)
@@ -151,7 +151,8 @@ def monitor(
     timers: Any = timers_of(node_of(step_time), node_of(stragglers))
     hooks = StepHooks(models, one_or_several(optimizer, Optimizer, "monitor: optimizer"), timers)
     counted = check_sync("monitor", sync)
-    run = Monitor(step_time, hooks, progress_bar, sync=counted is not False)
+    run = Monitor(step_time, hooks, sync=counted is not False)
+    node_of(run).listeners += [Bar() if every == "auto" else MovingBar()] if progress_bar else []
     rate = partial(Throughput, warmup=warmup, nonfinite="skip", clock=clock)
     if not isinstance(counted, bool):
         rate = partial(rate, sync=Replicas(counted))
@@ -159,6 +160,8 @@ def monitor(
         weight = FirstOf(list(reversed(counts.values())))
         average = RunningAverage(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip")
         cast(AverageLeaf, node_of(average)).publishes_nonfinite = True
+        node_of(average).listeners.append(Timer(clock, "auto"))
+        cast(MonitorNode, node_of(run)).weights = list(weight.probes)
         run.add("loss", average)
     for unit, probe in counts.items():
         run.add(f"{unit}/s", rate(probe, window=_LIVE_WINDOW))

@@ -13,11 +13,12 @@ from ignite_meters.states.values import whole
 from ignite_meters.tree.selectors import Key, Labelled, Selector, Step, as_selector, entries_of
 
 _PATIENCE = 20
+_Tensor = torch.Tensor
 _NUMBERS = (float, torch.Tensor, np.ndarray, Real)
 
 
 class Probe(Selector):
-    """Selects one number, once per step for all the meters that share it. What it cannot get, it warns of once.
+    """Selects one number. What it cannot get, it warns of once.
 
     With other ranks it waits with that until a report has shown that none of them gets it either.
     """
@@ -51,18 +52,19 @@ class Probe(Selector):
 
     def look(self, step: Step) -> Any:
         """Select this step's value, as a number or as a copy on its accelerator."""
-        if step.selected is None:
-            step.selected = {}
-        elif self in step.selected:
-            return step.selected[self]
         try:
             # A stock trainer's output is the loss itself.
             is_bare = self._takes_bare_output and type(step.keyed) is not dict and isinstance(step.keyed, _NUMBERS)
             found = step.keyed if is_bare else self._select(step)
-            if type(found) is torch.Tensor and found.is_cpu and not found.ndim:
-                found = found.item()
-            if not ((type(found) is float or type(found) is int) and 0 <= found < 1e300) and found is not None:
-                found = self._number(found)
+            if type(found) is _Tensor and found.is_cpu:
+                try:
+                    found = found.item()
+                except RuntimeError:  # Asking for its shape first would cost as much again.
+                    self._number(found)
+            if (type(found) is float or type(found) is int) and 0 <= found < 1e300:
+                self._misses = -1
+                return float(found)
+            found = None if found is None else self._number(found)
         except Exception as error:  # Whatever the user's selector or output does, the training goes on.
             found, self._error = None, str(error).removeprefix(f"{self.label}: ")
             if self._misses < 0 or self._owner is None or self._owner.is_alone():
@@ -71,7 +73,6 @@ class Probe(Selector):
             self._misses = -1
         elif self._misses >= 0 and not self._is_settled:
             self._note_miss(step)
-        step.selected[self] = found
         return found
 
     def _note_miss(self, step: Step) -> None:
@@ -108,13 +109,13 @@ class FirstOf(Selector):
     """The first of some probes that gives a number, or else 1."""
 
     def __init__(self, probes: Sequence[Probe]) -> None:
-        self._probes = probes
+        self.probes = probes
 
     def bind(self, owner: object) -> Callable[[Step], Any]:
         return self._select
 
     def _select(self, step: Step) -> Any:
-        for probe in self._probes:
+        for probe in self.probes:
             if (found := probe.look(step)) is not None:
                 return found
         return 1.0

@@ -24,7 +24,7 @@ class RowMeter(TimeMeter):
     _row: Callable[..., list[float] | None]
     _summarize: Callable[..., Mapping[str, Any]]
     _prefix: ClassVar[str] = ""
-    _keeps_account: ClassVar[bool] = True
+    _timer_class: ClassVar[type[Any]] = StepTimer
 
     def __init__(self, warmup: int, **options: Unpack[TimeOptions]) -> None:
         self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
@@ -32,7 +32,7 @@ class RowMeter(TimeMeter):
 
     def _new_node(self, spec: Spec, face: Face, **parts: Any) -> Node:
         node, spec.fed_by = Composite(spec, face, parts, "ranks", self._row, self._summarize), None
-        self._step_timer = StepTimer(self, self._clock, self._warmup, self._keeps_account)
+        self._step_timer: StepTimer = self._timer_class(self, self._clock, self._warmup)
         vars(node).update(listeners=[self._step_timer], dump_notes=self._dump_notes, stage_notes=self._stage_notes)
         return node
 

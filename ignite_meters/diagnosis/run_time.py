@@ -87,7 +87,7 @@ class RunTime(StepTime):
     def step_ended(self, position: Position, seconds: float) -> None:
         super().step_ended(position, seconds)
         timer, self._iteration = self.timer, position.iteration
-        if timer.is_warm and timer.account.step:
+        if timer.is_warm:
             self._loader_starts += (LOADER_START, "") in timer.account.step
         if timer.round is not None:
             self.course.add(position.iteration, timer.round.steps, timer.round.seconds)

@@ -32,7 +32,8 @@ _IN_THE_OPEN = frozenset((STEP, sections.AFTER_FORWARD, AFTER_BACKWARD, sections
 _MOST_OUTPUTS = 8
 _COST_SHARE = 0.0003
 _MOST_UNDIVIDED = 0.02
-_FIRST_STEPS, _MOST_SKIPPED = 32, 64
+_MOST_SKIPPED_SHARE = 1 / 12  # Of the steps so far, so that even a short run has enough split ones to compare.
+_FIRST_STEPS, _MOST_SKIPPED = 32, 256
 
 
 class _Hook:
@@ -177,7 +178,7 @@ class StepHooks(Listener):
         if self._timer.undivided > _MOST_UNDIVIDED * in_steps:  # Some steps are unlike the others, so all must be seen.
             return 0
         wanted = totals[sections.AFTER_STEP, sections.METERS] / max(in_steps, 1e-9) / _COST_SHARE
-        most = min(wanted * max(1, self.accumulation), self._steps / 12, _MOST_SKIPPED)
+        most = min(wanted * max(1, self.accumulation), self._steps * _MOST_SKIPPED_SHARE, _MOST_SKIPPED)
         return int(most * self._random.uniform(0.5, 1.5))  # At random, or a cycle in the steps might always be missed.
 
     def _set_split(self, is_split: bool) -> None:

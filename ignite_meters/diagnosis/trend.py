@@ -27,7 +27,6 @@ class Trend(NamedTuple):
     is_sudden: bool
     before: float
     after: float
-    grown: float  # Of that part.
     lost: float  # Seconds, over all steps since.
 
 
@@ -121,5 +120,4 @@ def find_trend(blocks: list[Block]) -> Trend | None:
     if not grown.any():
         return None
     is_sudden, lost = best >= len(ramps), rise * float(shape @ steps)
-    share = float(grown.max() / grown.sum())
-    return Trend(parts[int(grown.argmax())], blocks[start].first, is_sudden, before, before + rise, rise * share, lost)
+    return Trend(parts[int(grown.argmax())], blocks[start].first, is_sudden, before, before + rise, lost)

@@ -32,7 +32,7 @@ class Cadence:
 
     def __init__(self) -> None:
         self._clock: Clock = time.perf_counter
-        self._steps, self._step_cost, self._since = 0, 0.0, 0.0
+        self._steps, self._step_cost, self._since, self._least_elapsed = 0, 0.0, 0.0, FRESH_SECONDS
         self._is_mid_round: Callable[[], bool] | None = None
         self.begin_run()
 
@@ -49,7 +49,7 @@ class Cadence:
         self._cost = self._latest_cost = self._report_began = self._drained = self._idle = 0.0
 
     def begin_interval(self) -> None:
-        self._steps, self._since, self._drained = 0, self._clock(), 0.0
+        self._steps, self._since, self._drained, self._least_elapsed = 0, self._clock(), 0.0, FRESH_SECONDS
 
     def begin_step(self) -> None:
         """The device is about to get work again."""
@@ -63,10 +63,11 @@ class Cadence:
         if shared:
             self._steps_left -= 1
             return self._steps_left <= 0 and not (self._do_all_see_rounds and self._is_too_soon())
-        if (elapsed := self._clock() - self._since) < FRESH_SECONDS:
+        if (elapsed := self._clock() - self._since) < self._least_elapsed:
             return False
         step = elapsed / self._steps
-        is_affordable = self._steps == 1 or elapsed >= self._period(self._cost, step)
+        self._least_elapsed = self._period(self._cost, step)
+        is_affordable = self._steps == 1 or elapsed >= self._least_elapsed
         return is_affordable and self._steps >= _steps_that_pay_for(0.0, self._idle, step) and not self._is_too_soon()
 
     def _is_too_soon(self) -> bool:
@@ -96,7 +97,7 @@ class Cadence:
         # One dear report, such as the first with its setting up, is no reason to go quiet.
         cost = self._clock() - self._report_began
         self._cost, self._latest_cost = min(cost, self._latest_cost), cost
-        self._steps, self._since, self._idle = 0, self._report_began, 0.0
+        self._steps, self._since, self._idle, self._least_elapsed = 0, self._report_began, 0.0, FRESH_SECONDS
 
     def _period(self, cost: float, step: float) -> float:
         share = _COST_SHARE

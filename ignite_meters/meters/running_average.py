@@ -27,7 +27,7 @@ from ignite_meters.states.values import describe, widest_float
 from ignite_meters.tree.checkpoint import take_snapshot
 from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.leaf import Leaf
-from ignite_meters.tree.node import Edge, Face, Node, has_node, node_of
+from ignite_meters.tree.node import Edge, Face, Node, flush_timelines, has_node, node_of
 from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
 from ignite_meters.tree.reading import Occasion, Request, lending
 from ignite_meters.tree.selectors import Feed, SelectorLike, Step
@@ -220,6 +220,7 @@ class RunningAverage(Meter):
 
     def compute(self, stat: StatLike = None, *, sync: SyncLike | None = None) -> Any:
         """Give the average over all ranks. Unless it was just published, every rank must call this."""
+        flush_timelines(self._node)  # In a monitor, updates wait there, and each clears the cache.
         with lending({self._accumulator: self._result}) if isinstance(self._result, View) else nullcontext():
             return super().compute(stat, sync=sync)
 

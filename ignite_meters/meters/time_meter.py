@@ -13,8 +13,8 @@ from ignite_meters.adapter import attaching
 from ignite_meters.meters.base import Meter
 from ignite_meters.states.values import describe
 from ignite_meters.timing.position import Position
-from ignite_meters.timing.step_timer import StepTimer
 from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.turn_timer import TurnTimer
 from ignite_meters.tree.node import Face, Node, node_of, paused
 from ignite_meters.tree.options import Options, Spec
 from ignite_meters.tree.selectors import SelectorLike
@@ -22,8 +22,8 @@ from ignite_meters.tree.selectors import SelectorLike
 _TURNS = ("run_started", "epoch_started", "step_ended", "epoch_ended", "run_ended")
 
 
-def _step_timers(node: Node) -> list[StepTimer]:
-    return [listener for listener in node.listeners if isinstance(listener, StepTimer)]
+def _step_timers(node: Node) -> list[TurnTimer]:
+    return [listener for listener in node.listeners if isinstance(listener, TurnTimer)]
 
 
 def _after_earlier_turns(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +81,7 @@ class TimeMeter(Meter):
         node: Any = self._node
         if any(map(node.face.overrides, _TURNS)):
             if not _step_timers(node):
-                node.listeners.append(StepTimer(self, self._clock, warmup=0, keeps_account=False))
+                node.listeners.append(TurnTimer(self, self._clock, warmup=0))
             _step_timers(node)[0].is_prompt = True
 
     def _new_node(self, spec: Spec, face: Face) -> Node:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ignite_meters.states.accumulator import Accumulator
+from ignite_meters.states.accumulator import Accumulator, Checked
 from ignite_meters.states.rate import Rate
 from ignite_meters.states.values import plain_float
 from ignite_meters.timing.position import Position
@@ -30,14 +30,14 @@ class RateTimer(Timer):
         is_plain = type(count) is int and count >= 0 and count < 1_000_000_000
         number = float(count) if is_plain else plain_float(count, self._accumulator.from_tensors)
         if not (number >= 0.0 and number < 1e300):
-            self.timeline.mark((self._add,), self._accumulator.check(count))
+            self.timeline.mark((self.add,), self._accumulator.check(count))
             self.timeline.flush(wait=False)  # A tensor belongs in the backlog, which bounds their memory.
         elif self._step_end is not None and not self.timeline.defers:
-            self._add(number)
+            self.add(number)
         elif self.timeline.open == _FEEDING:
-            self.timeline.queue((self._add,), number)
+            self.timeline.queue((self.add,), number)
         else:
-            self.timeline.mark((self._add,), number)
+            self.timeline.mark((self.add,), number)
 
     def reset(self) -> None:
         super().reset()
@@ -70,7 +70,8 @@ class RateTimer(Timer):
         self._counted_until, self._step_end = self.now - seconds_ago, None
         self._idle_since = None if self._idle_since is None else self.now
 
-    def _add(self, count: Any) -> None:
+    def add(self, count: Any) -> None:
+        """As one of the timeline's callbacks: add a count that is None, a sound float, checked, or on a device."""
         now, self._step_end, accumulator = self._step_end, None, self._accumulator
         if count is None:
             return
@@ -83,7 +84,7 @@ class RateTimer(Timer):
             if type(count) is float and accumulator.backlog is None:
                 state.add(count, seconds)  # `record` has screened it.
             else:
-                accumulator.record(count if type(count) is float else count._replace(weight=seconds), seconds)
+                accumulator.record(count._replace(weight=seconds) if type(count) is Checked else count, seconds)
         self._counted_until, self._pauses_counted, self._idle_since = now, self.pauses, None
 
     def _warm_up(self) -> bool:

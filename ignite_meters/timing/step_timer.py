@@ -1,4 +1,4 @@
-"""Times the stretches between the turns of a run, and splits them by section."""
+"""Splits a run's time by section, and its steps into rounds."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ from ignite_meters.timing.sections import (
     Section,
 )
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.timing.timer import Timer
+from ignite_meters.timing.turn_timer import TurnTimer
 
 # Without an optimizer step in this many first steps, the optimizer is not the one that trains.
 LONGEST_FIRST_ROUND = 64
@@ -46,19 +46,16 @@ class Account:
         self.pauses = 0.0
 
 
-class StepTimer(Timer):
-    """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before.
+class StepTimer(TurnTimer):
+    """Also keeps an account of the sections, and groups the steps into rounds that each end with an optimizer step.
 
-    It also groups the steps into rounds, each of which ends with an optimizer step. Where it is not told of those,
-    every step is a round. Where only some rounds are split into stages, each stands for the steps before it too.
+    Where it is not told of those, every step is a round. Where only some rounds are split into stages, each stands for
+    the steps before it too.
     """
 
-    reads_sections = True
-
-    def __init__(self, meter: Any, clock: Clock, warmup: int, keeps_account: bool) -> None:
-        super().__init__(clock, "auto", warmup)
-        self.account, self.in_run, self._idle_since = Account(), False, 0.0  # Until a run takes it over.
-        self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
+    def __init__(self, meter: Any, clock: Clock, warmup: int) -> None:
+        super().__init__(meter, clock, warmup)
+        self.account = Account()
         self.on_meeting: Callable[[], None] | None = None  # Is called when all ranks leave a report together.
         self.counts_updates = False
         self.round: Round | None = None  # The one that the latest step has ended, unless that was warm-up.
@@ -71,7 +68,6 @@ class StepTimer(Timer):
         self._longest_unsplit: list[float] = []
         self._unbooked: dict[Section, float] | None = None  # The timeline's totals at the end of the latest such step.
         self._latest_split = Round(1, 1, {})
-        self._meter, self._keeps_account, self._turned_at = meter, keeps_account, 0.0
         self._booked: dict[Section, float] = {}  # The timeline's totals when the account was last brought up to date.
         self._open_round: list[dict[Section, float] | None] = []
         self._has_updated = self._has_ever_updated = False
@@ -81,9 +77,6 @@ class StepTimer(Timer):
         with self.timeline.lock:
             self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
             self._unbooked, self._unsplit_steps, self._longest_unsplit, self.undivided = None, 0, [], 0.0
-
-    def since_turn(self) -> float:
-        return self.present(with_idle=False) - self._turned_at
 
     def present_account(self) -> Account:
         """Give a copy of the account that includes the time since the latest turn."""
@@ -120,26 +113,16 @@ class StepTimer(Timer):
             self._booked, self._unbooked, self.account.step = self._unbooked, None, defaultdict(float)
 
     def _catch_up(self, _: object) -> None:
-        if self._keeps_account:
-            self.settle()
-            self._book(self.account, totals := self.timeline.totals.copy())
-            self._booked = totals
-
-    def _turn(self) -> float:
-        self._catch_up(None)
-        before, self._turned_at = self._turned_at, self.now
-        return self._turned_at - before
+        self.settle()
+        self._book(self.account, totals := self.timeline.totals.copy())
+        self._booked = totals
 
     def count_update(self, _: object) -> None:
         self._has_updated = self._has_ever_updated = True
 
     def run_started(self, position: Position) -> None:
-        self._turn()
-        self.in_run, self._steps, self._is_split = True, 0, True
-        self._meter.run_started(position, 0.0)
-
-    def epoch_started(self, position: Position) -> None:
-        self._meter.epoch_started(position, self._turn())
+        self._steps, self._is_split = 0, True
+        super().run_started(position)
 
     def step_ended(self, position: Position) -> None:
         seconds = self.timeline.now - self._left_out - self._turned_at
@@ -154,8 +137,7 @@ class StepTimer(Timer):
             return
         seconds = self._turn()
         self._count_step()
-        if self._keeps_account:
-            self._close_round()
+        self._close_round()
         self._meter.step_ended(position, seconds)
         if self.is_warm:  # Until then it holds only what a checkpoint has restored.
             self.account.step = defaultdict(float)
@@ -202,17 +184,13 @@ class StepTimer(Timer):
             self._catch_up(None)
             self.on_meeting()
 
-    def epoch_ended(self, position: Position) -> None:
-        self._meter.epoch_ended(position, self._turn())
-
     def run_ended(self, position: Position) -> None:
-        seconds = self._turn()
+        self._catch_up(None)
         self._split()
-        self._meter.run_ended(position, seconds)
+        super().run_ended(position)
 
     def run_left(self, position: Position) -> None:
-        self._catch_up(None)
-        self.in_run = False
+        super().run_left(position)
         if self.timeline.section[0] in IN_STEP:  # The step raised, so it is no step.
             self.account.step.clear()
 
@@ -227,10 +205,9 @@ class StepTimer(Timer):
     def _resume(self, cause: int) -> None:
         super()._resume(cause)
         self._validations -= bool(cause)
-        if self.in_run and not self._depth and self._idle_since is None:
-            self.account.pauses += self.timeline.section[0] not in OUTSIDE
-            if self.on_pause is not None:
-                self.on_pause(cause, self.timeline.now - self._paused_at)
+
+    def _pause_ended(self, cause: int) -> None:
+        self.account.pauses += self.timeline.section[0] not in OUTSIDE
 
 
 def _added(steps: list[Any]) -> dict[Section, float]:

@@ -78,8 +78,11 @@ class Timeline:
             self.flush(wait=False)
 
     def queue(self, callbacks: Sequence[Callback], argument: Any) -> None:
-        """As ``mark`` on a timeline that defers, for what needs no time of its own."""
-        self._pending.append((None, self.open, callbacks, argument))
+        """As ``mark``, for what needs no time of its own."""
+        if self.defers:
+            self._pending.append((None, self.open, callbacks, argument))
+        else:
+            self.mark(callbacks, argument)
 
     def flush(self, wait: bool = True) -> None:
         """Handle the marks that the device has reached or, with ``wait``, all of them."""

@@ -13,14 +13,13 @@ _KEYS_SHOWN = 30
 
 
 class Step:
-    __slots__ = ("_flat", "batch", "engine", "keyed", "output", "selected", "weight")
+    __slots__ = ("_flat", "batch", "engine", "keyed", "output", "weight")
 
     def __init__(self, output: Any, batch: Any = None, engine: Any = None, weight: Any = None) -> None:
         # The engine is only there to be handed to Ignite's own metrics.
         self.output, self.batch, self.engine, self.weight = output, batch, engine, weight
         self.keyed = output  # What keys look into: the output, from before the engine split it into samples.
         self._flat: dict[str, Any] | None = None
-        self.selected: dict[object, Any] | None = None  # By selectors that several meters share.
 
     def flat(self, label: str) -> dict[str, Any]:
         """Give the output's entries, with those of nested dicts as ``a/b``."""

@@ -1,0 +1,61 @@
+"""Times the stretches between the turns of a run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timer import Timer
+
+
+class TurnTimer(Timer):
+    """Passes the turns of a run on to a ``TimeMeter``, each with the active seconds since the turn before."""
+
+    reads_sections = True
+
+    def __init__(self, meter: Any, clock: Clock, warmup: int) -> None:
+        super().__init__(clock, "auto", warmup)
+        self.in_run, self._idle_since = False, 0.0  # Until a run takes it over.
+        self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
+        self._meter, self._turned_at = meter, 0.0
+
+    def since_turn(self) -> float:
+        return self.present(with_idle=False) - self._turned_at
+
+    def _turn(self) -> float:
+        self._catch_up(None)
+        before, self._turned_at = self._turned_at, self.now
+        return self._turned_at - before
+
+    def run_started(self, position: Position) -> None:
+        self._turn()
+        self.in_run = True
+        self._meter.run_started(position, 0.0)
+
+    def epoch_started(self, position: Position) -> None:
+        self._meter.epoch_started(position, self._turn())
+
+    def step_ended(self, position: Position) -> None:
+        if not self.is_warm:
+            self._count_step()
+        before, self._turned_at = self._turned_at, self.now
+        self._meter.step_ended(position, self._turned_at - before)
+
+    def epoch_ended(self, position: Position) -> None:
+        self._meter.epoch_ended(position, self._turn())
+
+    def run_ended(self, position: Position) -> None:
+        self._meter.run_ended(position, self._turn())
+
+    def run_left(self, position: Position) -> None:
+        self._catch_up(None)
+        self.in_run = False
+
+    def _resume(self, cause: int) -> None:
+        super()._resume(cause)
+        if self.in_run and not self._depth and self._idle_since is None:
+            self._pause_ended(cause)
+
+    def _pause_ended(self, cause: int) -> None:
+        if self.on_pause is not None:
+            self.on_pause(cause, self.timeline.now - self._paused_at)
