@@ -8,7 +8,7 @@ from ignite_meters.adapter.engine_adapter import EngineAdapter, require_unshared
 from ignite_meters.adapter.events import event_of, schedules_for
 from ignite_meters.adapter.ignite_internals import events_of, is_running, require_engine, watch_runs
 from ignite_meters.loop.loop import Loop
-from ignite_meters.loop.plan import WITH_PARENT, Attachment, Schedule, require_distinct_keys, scheduled
+from ignite_meters.loop.plan import AFTER_REPORT, WITH_PARENT, Attachment, Schedule, require_distinct_keys, scheduled
 from ignite_meters.states.values import describe
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, paused, restart, walk
@@ -50,12 +50,17 @@ def _require_workable(engine: Engine, new: Attachment) -> None:
     root, schedule = new.node, new.schedule
     laps = [trigger for node in walk(root) for trigger, _ in node.triggers]
     for trigger in (schedule.reset_of(root), schedule.update, schedule.publish, *laps):
-        if (event := event_of(trigger.moment)) not in events_of(engine):
+        if trigger is not AFTER_REPORT and (event := event_of(trigger.moment)) not in events_of(engine):
             raise ValueError(f"{root.label}: this engine has no event {event!r}. Call engine.register_events() first.")
     # A meter may publish in many ways, but it resets and updates in one.
     for other in _attachments_of(engine):
         for node in _periodic(root) if other.node is root and other.owns_usage and new.owns_usage else ():
             has, wants = ((str(each.reset_of(node)), str(each.update)) for each in (other.schedule, schedule))
+            if schedule.reset_of(node) is AFTER_REPORT and other.schedule.rule != schedule.rule:
+                raise ValueError(
+                    f"{root.label}: has period='report' and publishes as {other.name!r} at {other.schedule.rule}, so "
+                    f"it cannot also do so at {schedule.rule}. Use a second meter."
+                )
             if has != wants:
                 raise ValueError(
                     f"{root.label}: as {other.name!r} it resets and updates at {has}, so it cannot also do so at "

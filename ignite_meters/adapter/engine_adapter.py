@@ -15,6 +15,7 @@ from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
 from ignite_meters.adapter.samplers import padding_of
 from ignite_meters.adapter.sections import SectionMarker
+from ignite_meters.loop.intervals import begin_intervals
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
 from ignite_meters.timing.device import is_cuda_in_use
@@ -37,6 +38,7 @@ class EngineAdapter:
         self._is_unwatched = internals.is_running(engine)
         self._batch = self._collated = _NOTHING
         self._has_warned_of_padding = False
+        self._metrics: dict[Any, Any] = engine.state.metrics
         self._given_limits: tuple[Any, ...] = ()
         self.loop = Loop(self, _stage_of(engine))
         internals.watch_runs(engine, self)
@@ -84,7 +86,21 @@ class EngineAdapter:
         return self._engine().state.dataloader
 
     def metrics(self) -> dict[str, Any]:
-        return self._engine().state.metrics  # type: ignore[no-any-return]
+        """Give ``state.metrics``. If the step or a handler has assigned a new dict, the published values move in."""
+        metrics: dict[str, Any] = self._engine().state.metrics
+        if metrics is not self._metrics:
+            for key in (key for each in self.loop.attachments for key in each.published or [each.name or ""]):
+                if key in self._metrics:
+                    metrics.setdefault(key, self._metrics[key])
+            self._metrics = metrics
+        return metrics
+
+    def keys_of_others(self) -> set[str]:
+        return set(internals.keys_of_metrics(self._engine()))
+
+    def steps_until_logged(self) -> float:
+        iteration = (engine := self._engine()).state.iteration
+        return min((n - (iteration - start) % n for n, start in internals.logging_beats(engine)), default=math.inf)
 
     def passes(self, trigger: Trigger) -> bool:
         return trigger.filter is None or trigger.filter(self._engine())
@@ -116,8 +132,12 @@ class EngineAdapter:
         actions: defaultdict[Place, list[Action]] = defaultdict(list)
         actions[Place(Events.STARTED, Order.FIRST)].append(self._start_run)
         actions[Place(Events.EPOCH_STARTED, Order.FIRST)].append(self._start_epoch)
+        if plan.by_report:
+            actions[Place(Events.ITERATION_STARTED, Order.FIRST)].append(partial(begin_intervals, plan.by_report))
         if plan.has_listeners:
             actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(loop.end_step)
+        if plan.skips_steps:
+            actions[Place(Events.ITERATION_COMPLETED, Order.FIRST)].append(self.metrics)
         if plan.is_paced and is_cuda_in_use():
             actions[Place(Events.ITERATION_STARTED, Order.LAST)].append(loop.reporter.cadence.begin_step)
         actions[Place(Events.ITERATION_COMPLETED, Order.BEFORE_READERS)].append(self._after_step)
@@ -143,7 +163,7 @@ class EngineAdapter:
         return actions
 
     def run_entered(self, engine: Engine) -> None:
-        self._is_unwatched = False
+        self._is_unwatched, self._metrics = False, engine.state.metrics
         self.loop.enter(is_resuming=internals.is_interrupted(engine))
 
     def run_left(self, engine: Engine, failed: bool) -> None:

@@ -10,8 +10,10 @@ from ignite.engine import Engine
 from ignite.handlers import Checkpoint
 from ignite.handlers.base_logger import BaseLogger
 
+from ignite_meters.adapter.handler_names import label_of
 from ignite_meters.adapter.ignite_internals import Entry, handlers_of, set_handlers
 from ignite_meters.loop.plan import Action
+from ignite_meters.timing.sections import CHECKPOINT
 
 
 class Order(Enum):
@@ -40,7 +42,8 @@ class _Slot:
 
 def _reads_metrics(entry: Entry) -> bool:
     handler, arguments, _ = entry
-    return any(isinstance(part, Checkpoint | BaseLogger) for part in (inspect.unwrap(handler), *arguments))
+    is_saver = label_of(handler) == CHECKPOINT
+    return is_saver or any(isinstance(part, Checkpoint | BaseLogger) for part in (inspect.unwrap(handler), *arguments))
 
 
 class Handlers:

@@ -1,5 +1,6 @@
 """Everything that relies on Ignite's private parts. ``tests/test_ignite_internals.py`` checks each reliance."""
 
+import inspect
 import sys
 import threading
 import weakref
@@ -7,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import ignite
@@ -14,6 +16,7 @@ import torch
 from ignite.distributed import utils as idist_utils
 from ignite.engine import Engine, Events
 from ignite.exceptions import NotComputableError
+from ignite.handlers.base_logger import BaseLogger
 from ignite.metrics import Metric
 
 from ignite_meters.distributed import world
@@ -63,6 +66,24 @@ def handlers_of(engine: Engine, event: object) -> Sequence[Entry]:
 
 def set_handlers(engine: Engine, event: object, entries: list[Entry]) -> None:
     engine._event_handlers[event] = entries
+
+
+def logging_beats(engine: Engine) -> Iterator[tuple[int, int]]:
+    """For each of Ignite's loggers at ``ITERATION_COMPLETED(every=N)``, give N and an iteration on that beat."""
+    for _, arguments, _ in handlers_of(engine, Events.ITERATION_COMPLETED):
+        for logger, event in pairwise(arguments):
+            if isinstance(logger, BaseLogger) and inspect.isfunction(passes := getattr(event, "filter", None)):
+                known = inspect.getclosurevars(passes).nonlocals if passes.__module__ == Events.__module__ else {}
+                if "every" in known:
+                    yield known["every"], known.get("after_", -1) + 1
+
+
+def keys_of_metrics(engine: Engine) -> Iterator[str]:
+    """Give the names under which metrics that attach in Ignite's own way publish."""
+    for handler, arguments, _ in chain.from_iterable(engine._event_handlers.values()):
+        method = inspect.unwrap(handler)
+        if inspect.ismethod(method) and isinstance(method.__self__, Metric) and method.__name__ == "completed":
+            yield from (argument for argument in arguments if isinstance(argument, str))
 
 
 def watch_firing(engine: Engine, marker_for: Callable[[object], Marker] | None) -> None:

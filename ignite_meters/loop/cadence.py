@@ -45,7 +45,7 @@ class Cadence:
 
     def begin_run(self) -> None:
         self._interval = self._steps_left = 1
-        self._do_all_see_rounds = False
+        self._do_all_see_rounds, self._until_logged = False, math.inf
         self._cost = self._latest_cost = self._report_began = self._drained = self._idle = 0.0
 
     def begin_interval(self) -> None:
@@ -59,7 +59,9 @@ class Cadence:
 
     def step(self, shared: bool) -> bool:
         """Count a step, and say whether a report is due."""
-        self._steps += 1
+        self._steps, self._until_logged = self._steps + 1, self._until_logged - 1
+        if self._until_logged <= 0:
+            return True
         if shared:
             self._steps_left -= 1
             return self._steps_left <= 0 and not (self._do_all_see_rounds and self._is_too_soon())
@@ -76,19 +78,27 @@ class Cadence:
     def measurements(self) -> list[float]:
         """Give this rank's seconds per step, and the costs of its reports: the usual, the latest, and the device's."""
         step = (self._clock() - self._since) / self._steps
-        return [step, self._cost, self._latest_cost, self._idle, float(self._is_mid_round is not None)]
+        return [
+            step,
+            self._cost,
+            self._latest_cost,
+            self._idle,
+            float(self._is_mid_round is not None),
+            self._until_logged,
+        ]
 
     def agree(self, measurements: Iterable[Slot]) -> None:
-        steps, costs, latest_costs, idles, see_rounds = zip(*measurements, strict=True)
-        self._do_all_see_rounds = all(see_rounds)
+        steps, costs, latest_costs, idles, see_rounds, until_logged = zip(*measurements, strict=True)
+        self._do_all_see_rounds, self._until_logged = all(see_rounds), min(until_logged)
         # The rank that came last waited for nobody, so the lowest cost is a report's own, and the rest is waiting.
         step, wait = max(*steps, 1e-9), max(latest_costs) - min(latest_costs)
         wanted = 1 if step >= FRESH_SECONDS else round(self._period(min(costs), step) / step)
         self._interval = max(1, min(wanted, self._interval * _MAX_GROWTH))
         self._steps_left = max(self._interval, _steps_that_pay_for(wait, max(idles), step))
 
-    def begin_report(self, wait_for_devices: Callable[[], None]) -> None:
-        arrived = self._clock()
+    def begin_report(self, wait_for_devices: Callable[[], None], until_logged: float) -> None:
+        """``until_logged`` is the number of steps from this one to the next whose values a logger will write."""
+        arrived, self._until_logged = self._clock(), until_logged
         wait_for_devices()  # Their queued work is no cost of the report.
         self._report_began = self._clock()
         self._drained = self._report_began - arrived

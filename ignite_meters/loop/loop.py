@@ -112,8 +112,9 @@ class Loop:
     def plan(self) -> Plan:
         if self._plan is None:
             require_distinct_keys(self.attachments)
-            self.reporter.follow(self.attachments)
-            self._plan = Plan(self.attachments, self.trainer, self.position)
+            plan = Plan(self.attachments, self.trainer, self.position)
+            self.reporter.follow(self.attachments, plan.schedules)
+            self._plan = plan
             self.trainer.follow(self._plan)
         return self._plan
 
@@ -182,6 +183,7 @@ class Loop:
         self._epoch_start, self._is_first_step = self.trainer.first_epoch_start(), True
         for node in plan.schedules if self.position().iteration == 0 else ():
             if not node.progress.loaded:
+                node.progress.ended = False
                 restart(node)
                 node.progress.epoch = None
         self._announce("run_started", stage=BEFORE_RUN)
@@ -204,7 +206,8 @@ class Loop:
         for node, schedule in schedules.items():
             if schedule.reset_of(node).is_every(Moment.EPOCH_START) and not node.progress.continues_into(epoch):
                 restart(node)
-            node.progress.epoch, node.progress.ended, node.progress.loaded = epoch, False, False
+            node.progress.epoch, node.progress.loaded = epoch, False
+            node.progress.ended &= node.progress.is_by_report
 
     def _clear_epoch(self) -> None:
         for node, schedule in self.plan().schedules.items():
@@ -239,7 +242,7 @@ class Loop:
     def end_epoch(self) -> None:
         self._close_epoch()
         for node in self.plan().schedules:
-            node.progress.ended = True
+            node.progress.ended |= not node.progress.is_by_report
         self.reporter.close_epoch()
         self._warn_of_missing_values()
 

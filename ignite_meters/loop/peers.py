@@ -61,13 +61,17 @@ class Peers:
         with self._meeting():
             return read_merged(group, self._channels[group.title], self._operation(group.title), signals)
 
-    def exchange_live(self, group: ReportGroup, status: Status, pace: Slot = ()) -> tuple[Views, Pool]:
-        """Make one report if this rank is running, and else answer reports until no rank is."""
+    def exchange_live(
+        self, group: ReportGroup, status: Status, pace: Slot = (), scheduled: Sequence[str] = ()
+    ) -> tuple[Views, Pool]:
+        """Make one report, for which these rules are ``scheduled``, or if not running, answer until no rank is."""
         while True:
-            views, signals = self.exchange(group, Share(_FLAGS[status], pace))
+            views, signals = self.exchange(group, Share({**_FLAGS[status], **group.intervals.flags(scheduled)}, pace))
             if 0 < signals.totals[Status.LEFT_BEHIND.value] < signals.workers:
                 if status is Status.LEFT_BEHIND:
                     self._clear_epoch()
                     status = Status.RUN_OVER
+            elif not group.intervals.agree(signals.totals, signals.workers):
+                continue
             elif status is Status.RUNNING or not signals.totals[Status.RUNNING.value]:
                 return views, signals

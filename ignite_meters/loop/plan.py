@@ -10,6 +10,7 @@ from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.sections import AFTER_STEP
 from ignite_meters.timing.timeline import Callback, Timeline
 from ignite_meters.timing.timer import Timer
+from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.hot_loops import Feeds
 from ignite_meters.tree.node import Node, restart, selectors_of, timers_of
 from ignite_meters.tree.selectors import Feed, Step
@@ -17,7 +18,12 @@ from ignite_meters.tree.selectors import Feed, Step
 Every: TypeAlias = int | Literal["auto"]
 
 _EACH_STEP = Trigger(Moment.STEP_END, "ITERATION_COMPLETED")
-_PERIODS = {"run": Trigger(Moment.RUN_START, "STARTED"), "epoch": Trigger(Moment.EPOCH_START, "EPOCH_STARTED")}
+AFTER_REPORT = Trigger(None, "its reports")
+_PERIODS = {
+    "run": Trigger(Moment.RUN_START, "STARTED"),
+    "epoch": Trigger(Moment.EPOCH_START, "EPOCH_STARTED"),
+    "report": AFTER_REPORT,
+}
 
 
 class Schedule(NamedTuple):
@@ -29,11 +35,19 @@ class Schedule(NamedTuple):
     every: Every = 1
 
     def reset_of(self, node: Node) -> Trigger:
+        if isinstance(node, CollectionNode) and node.chosen_period:
+            return _PERIODS["run"]  # The choice is for its members.
+        if node.chosen_period and self is not WITH_PARENT:
+            return _PERIODS[node.chosen_period]
         return self.reset or _PERIODS["run" if node.face is None else node.meter.period]
+
+    @property
+    def rule(self) -> str:
+        return f"{self.publish} with every={self.every!r}"
 
     def __str__(self) -> str:
         reset = "" if self.reset is None else f"reset at {self.reset}, "
-        return f"{reset}published at {self.publish} with every={self.every!r}"
+        return f"{reset}published at {self.rule}"
 
 
 # For parts and sources, which are fed on every step whatever their parent's usage, and reset only by the parent.
@@ -79,6 +93,8 @@ class Trainer(Protocol):
     def step(self) -> Step: ...
     def loader(self) -> object: ...
     def metrics(self) -> dict[str, Any]: ...
+    def keys_of_others(self) -> set[str]: ...
+    def steps_until_logged(self) -> float: ...
     def passes(self, trigger: Trigger) -> bool: ...
     def make_room(self, plan: "Plan") -> None: ...
     def follow(self, plan: "Plan | None") -> None: ...
@@ -122,10 +138,14 @@ class Plan:
             feeds.update({node: feed for node, feed in attachment.node.feeds() if node not in feeds})
         # The nodes whose periods the loop keeps.
         self.schedules = {node: schedule for node, schedule in schedules.items() if schedule is not WITH_PARENT}
+        self.by_report: list[Node] = []
         for node, schedule in self.schedules.items():
             reset = schedule.reset_of(node)
+            node.progress.is_by_report = reset is AFTER_REPORT
+            if reset is AFTER_REPORT:
+                self.by_report.append(node)
             # The loop itself begins each run and each epoch, since it must spare what a checkpoint has restored.
-            if not (reset.is_every(Moment.RUN_START) or reset.is_every(Moment.EPOCH_START)):
+            elif not (reset.is_every(Moment.RUN_START) or reset.is_every(Moment.EPOCH_START)):
                 self.before_handlers[reset.moment].append(self._filtered(reset, partial(restart, node)))
         for trigger, action in (pair for node in schedules for pair in node.triggers):
             self.before_handlers[trigger.moment].append(self._filtered(trigger, action))
@@ -147,6 +167,7 @@ class Plan:
         self.ranks_met = Announcer(schedules, "ranks_met", position, None)
         self.has_listeners = any(node.listeners for node in schedules)
         self.is_paced = any(each.schedule.every == "auto" for each in attachments)
+        self.skips_steps = any(each.schedule.every != 1 or each.schedule.publish != _EACH_STEP for each in attachments)
         self.reports_late = any(node.is_timed_by_user for node in schedules)
         self.report_moments = {each.schedule.publish.moment for each in attachments if each.name is not None}
 

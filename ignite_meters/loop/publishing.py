@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views
-from ignite_meters.loop.plan import Attachment
+from ignite_meters.loop.intervals import SharedIntervals
+from ignite_meters.loop.plan import Attachment, Schedule
 from ignite_meters.timing.position import Listener, Position
 from ignite_meters.tree.formatting import by_key
 from ignite_meters.tree.hot_loops import Read, Reads
-from ignite_meters.tree.node import walk
+from ignite_meters.tree.node import Node, walk
 from ignite_meters.tree.reading import Occasion, Reader, Request
 
 
@@ -26,12 +27,15 @@ def _reader_of(attachments: Sequence[Attachment], occasion: Occasion) -> Reader:
 class Publisher:
     """Attachments that are due together. Its ``reader`` is for when there is nobody to merge with."""
 
-    def __init__(self, attachments: Sequence[Attachment]) -> None:
+    def __init__(self, attachments: Sequence[Attachment], schedules: Mapping[Node, Schedule]) -> None:
         self.attachments, self.reader = attachments, _reader_of(attachments, "local report")
         self.trigger, self.every = attachments[0].schedule.publish, attachments[0].schedule.every
         self.communicates = any(each.node.sync is not False for each in attachments)
         self.local_reads = self.merged_reads = self.named(self.reader.reads)
         nodes: Any = dict.fromkeys(walk(*(each.node for each in attachments)))
+        self.rule = attachments[0].schedule.rule
+        self.intervals = [node for node in nodes if node.progress.is_by_report and node in schedules]
+        self.intervals = [node for node in self.intervals if schedules[node].rule == self.rule]
         self.sinks = [(node, each) for node in nodes for each in node.listeners if isinstance(each, Sink)]
 
     def named(self, reads: Sequence[Read]) -> Reads:
@@ -58,12 +62,13 @@ class Publisher:
 class ReportGroup:
     """Publishers that share one message, so that a rank with nothing left to do can answer for whichever are due."""
 
-    def __init__(self, title: str, attachments: Sequence[Attachment]) -> None:
+    def __init__(self, title: str, attachments: Sequence[Attachment], schedules: Mapping[Node, Schedule]) -> None:
         by_rule: dict[object, list[Attachment]] = {}
         for each in attachments:
             by_rule.setdefault((each.schedule.publish, each.schedule.every), []).append(each)
-        self.title, self.publishers = title, [Publisher(members) for members in by_rule.values()]
+        self.title, self.publishers = title, [Publisher(members, schedules) for members in by_rule.values()]
         self.communicates = any(publisher.communicates for publisher in self.publishers)
+        self.intervals = SharedIntervals({each.rule: each.intervals for each in self.publishers if each.communicates})
         self._attachments, self.reader = attachments, _reader_of(attachments, "merged report")
         self._share_out()
 

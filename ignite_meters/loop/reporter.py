@@ -2,18 +2,19 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.loop.cadence import Cadence
+from ignite_meters.loop.intervals import end_intervals
 from ignite_meters.loop.peers import Meeting, Peers, Status
-from ignite_meters.loop.plan import Attachment, Trainer
+from ignite_meters.loop.plan import Attachment, Schedule, Trainer
 from ignite_meters.loop.publishing import Publisher, ReportGroup
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.tree.node import timers_of, walk
+from ignite_meters.tree.node import Node, timers_of, walk
 from ignite_meters.tree.stopwatch import StopwatchLeaf
 
 _CPU_CLOCKS = (time.process_time, time.thread_time)
@@ -27,7 +28,7 @@ class Reporter:
         self.cadence, self._is_first = Cadence(), True
         self._registered: Peers | None = None
         self._has_greeted = False
-        self.follow([])
+        self.follow([], {})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_live": None, "_closing": None, "_late": None, "_custom": None}  # A run plans anew.
@@ -36,7 +37,7 @@ class Reporter:
         """Take this loop's place among those that communicate, by which other ranks recognise it."""
         self._registered = self._registered or Peers(self._clear_epoch, self._meeting)
 
-    def follow(self, attachments: Sequence[Attachment]) -> None:
+    def follow(self, attachments: Sequence[Attachment], schedules: Mapping[Node, Schedule]) -> None:
         named = [each for each in attachments if each.name is not None]
         by_moment: defaultdict[Hashable, list[Attachment]] = defaultdict(list)
         for each in named:
@@ -44,11 +45,11 @@ class Reporter:
             by_moment[Moment.EPOCH_END if moment is Moment.RUN_END else moment].append(each)
         live = by_moment.pop(Moment.STEP_END, [])
         late = [each for each in named if any(node.is_timed_by_user for node in walk(each.node))]
-        self._live = ReportGroup("a report", live)
-        self._closing = ReportGroup("an epoch's last report", by_moment.pop(Moment.EPOCH_END, []))
-        self._late = ReportGroup("a report after an epoch's handlers", late)
+        self._live = ReportGroup("a report", live, schedules)
+        self._closing = ReportGroup("an epoch's last report", by_moment.pop(Moment.EPOCH_END, []), schedules)
+        self._late = ReportGroup("a report after an epoch's handlers", late, schedules)
         self._custom = {
-            moment: ReportGroup(f"a report at {members[0].schedule.publish.name}", members)
+            moment: ReportGroup(f"a report at {members[0].schedule.publish.name}", members, schedules)
             for moment, members in by_moment.items()
         }
 
@@ -57,6 +58,7 @@ class Reporter:
             self.register()
         self._is_always_due = all(each.schedule.every == 1 and each.schedule.publish.filter is None for each in live)
         self._paced = [each for each in live if each.schedule.every == "auto"]
+        self._has_fixed_rule = len(self._paced) < len(live)
         nodes = dict.fromkeys(walk(*(each.node for each in attachments)))
         is_mid_round = next(filter(None, (node.is_mid_round for node in nodes)), None)
         self.cadence.configure(_wall_clock(self._paced), sum(node.step_cost for node in nodes), is_mid_round)
@@ -69,7 +71,8 @@ class Reporter:
         self._peers = self._registered if self._synced and has_peers() else None
         if self._peers is not None:
             self._peers.attachments = self._synced
-        self._is_always_due_alone = self._is_always_due and self._peers is None
+        has_intervals = any(publisher.intervals for publisher in self._live.publishers)
+        self._is_always_due_alone = self._is_always_due and self._peers is None and not has_intervals
         self._shares_pace = self._peers is not None and any(each.node.sync is not False for each in self._paced)
 
     @property
@@ -101,26 +104,31 @@ class Reporter:
         if self._is_always_due_alone:
             self._publish(self._live.publishers, None)
             return
-        auto = bool(self._paced) and (self.cadence.step(self._shares_pace) or first)
-        due = []
+        is_time = bool(self._paced) and self.cadence.step(self._shares_pace)
+        if not (is_time or first or self._has_fixed_rule):
+            return
+        auto, due, scheduled = bool(self._paced) and (is_time or first), [], []
         for publisher in self._live.publishers:
             every, trigger = publisher.every, publisher.trigger
-            is_due = auto if every == "auto" else iteration % every == 0 or (first and trigger.filter is None)
+            is_scheduled = is_time if every == "auto" else iteration % every == 0
+            is_due = is_scheduled or (first and (every == "auto" or trigger.filter is None))
             if is_due and (trigger.filter is None or self._trainer.passes(trigger)):
                 due.append(publisher)
+                scheduled += [publisher] * is_scheduled
         if not due:
             return
         if auto:
-            self.cadence.begin_report(self._live.reader.wait_for_devices)
+            self.cadence.begin_report(self._live.reader.wait_for_devices, self._trainer.steps_until_logged())
         if self._peers is not None and any(publisher.communicates for publisher in due):
             agrees = auto and self._shares_pace
-            pace = self.cadence.measurements() if agrees else ()
-            views, signals = self._peers.exchange_live(self._live, Status.RUNNING, pace)
+            pace, rules = self.cadence.measurements() if agrees else (), [each.rule for each in scheduled]
+            views, signals = self._peers.exchange_live(self._live, Status.RUNNING, pace, rules)
             self._publish(due, views)
             if agrees:
                 self.cadence.agree(signals.slots.values())
         else:
             self._publish(due, None)
+        _end_intervals(scheduled)
         if auto:
             self.cadence.end_report()
 
@@ -129,13 +137,15 @@ class Reporter:
         group = self._custom[moment]
         if due := self._passing(group, moment):
             self._report(group, due)
+            _end_intervals(due)
 
     def report_late(self) -> None:
         self._report(self._late, self._late.publishers)
 
     def close_epoch(self) -> None:
         self._report_live(Status.EPOCH_OVER)
-        self._report(self._closing, self._passing(self._closing, Moment.EPOCH_END))
+        self._report(self._closing, due := self._passing(self._closing, Moment.EPOCH_END))
+        _end_intervals(due)
 
     def close_run(self, in_epoch: bool) -> None:
         status = Status.RUN_OVER if in_epoch else Status.LEFT_BEHIND
@@ -167,6 +177,11 @@ class Reporter:
             for node, sink in publisher.sinks:
                 if node.latest is not None:
                     sink.write(self._position(), node.latest.values)
+
+
+def _end_intervals(publishers: Sequence[Publisher]) -> None:
+    for publisher in publishers:
+        end_intervals(publisher.intervals)
 
 
 def _wall_clock(paced: Sequence[Attachment]) -> Clock:

@@ -22,7 +22,7 @@ from ignite_meters.states.state import State
 from ignite_meters.tree import checkpoint, formatting
 from ignite_meters.tree.leaf import Leaf
 from ignite_meters.tree.node import Face, Node, flush_timelines, selectors_of
-from ignite_meters.tree.options import INHERITED, Period, Policy, Spec, Stat, StatLike, SyncLike, names_in
+from ignite_meters.tree.options import INHERITED, PERIODS, Period, Policy, Spec, Stat, StatLike, SyncLike, names_in
 from ignite_meters.tree.reading import Occasion, Request, compute, peek
 from ignite_meters.tree.selectors import SelectorLike, Step, as_selector
 from ignite_meters.tree.stored import Snapshot
@@ -65,12 +65,14 @@ class Meter(Metric):
         sync: ``True`` merges all ranks. ``False`` never communicates. With a list of ranks, a process group or a
             one-dimensional ``DeviceMesh``, every rank takes part and gets the merge of its own group. By default it is
             the choice of the meter's collection, or else ``True``.
+        period: When it resets while attached, whatever the usage: each ``"epoch"``, each ``"run"``, or after each
+            scheduled ``"report"``. By default it is the choice of the meter's collection, or else its class's.
 
     Attributes:
         stats: The names that ``stat`` can take. The first is the default.
         fields: The state of a subclass, by name. Each is merged as a ``"sum"``, a ``"min"`` or a ``"max"``, or is
             ``"each"`` rank's latest term, as a tensor with one row per rank and NaN for ranks without one.
-        period: Whether an attached meter resets each ``"epoch"`` or each ``"run"``.
+        period: The class's own choice of ``period``.
     """
 
     stats: ClassVar[tuple[str, ...]] = ()
@@ -85,8 +87,8 @@ class Meter(Metric):
         super().__init_subclass__()
         if "_kind" not in vars(cls) and ("fields" in vars(cls) or "stats" in vars(cls)):
             cls._kind = cls.__name__
-        if cls.period not in ("epoch", "run"):
-            raise ValueError(f"{cls.__name__}: period must be 'epoch' or 'run', but is {cls.period!r}.")
+        if cls.period not in PERIODS:
+            raise ValueError(f"{cls.__name__}: period must be one of {PERIODS}, but is {cls.period!r}.")
 
     def __init__(
         self,
@@ -98,6 +100,7 @@ class Meter(Metric):
         ndigits: int | None = None,
         fmt: str | None = None,
         sync: SyncLike = INHERITED,
+        period: Period = INHERITED,
     ) -> None:
         spec = Spec(type(self).__name__, self._kind, self.stats, (), "steps", is_weighted=self._is_weighted)
         if output_transform is not None:
@@ -107,7 +110,9 @@ class Meter(Metric):
                 f"{spec.label}: takes no weight, but got {weight!r}. For weighted values use Mean or Window."
             )
         spec.weight = None if weight is None else as_selector(weight, f"{spec.label}: the weight")
-        spec.choose(nonfinite, ndigits, sync)
+        spec.choose(nonfinite, ndigits, sync, period)
+        if spec.period is not None:
+            self.period = spec.period
         self._node = self._new_node(spec, MetricFace(self, self._from_ignite))
         spec.stat = self._default_stat() if stat is None else self._node.check_stat(stat)
         spec.fmt, spec.fmt_stats = fmt, () if fmt is None else formatting.fields_of(spec.label, fmt)

@@ -39,10 +39,11 @@ class RateTimer(Timer):
         else:
             self.timeline.mark((self.add,), number)
 
-    def reset(self) -> None:
-        super().reset()
-        self.follow_device(afresh=True)
-        self.timeline.mark([self._measure_from], 0.0)
+    def reset(self, goes_on: bool) -> None:
+        super().reset(goes_on)
+        if not goes_on:
+            self.follow_device(afresh=True)
+            self.timeline.mark([self._measure_from], 0.0)
 
     def discard_next(self) -> None:
         """Let the first count only start the clock."""

@@ -73,10 +73,13 @@ class StepTimer(TurnTimer):
         self._has_updated = self._has_ever_updated = False
         self._steps = self._validations = 0
 
-    def reset(self) -> None:
+    def reset(self, goes_on: bool) -> None:
         with self.timeline.lock:
+            open_step = self.present_account().step if goes_on else {}
             self._booked, self.account, self._open_round, self._unsplit = self._present_totals(), Account(), [], []
             self._unbooked, self._unsplit_steps, self._longest_unsplit, self.undivided = None, 0, [], 0.0
+            self.account.totals.update(open_step)
+            self.account.step.update(open_step)
 
     def present_account(self) -> Account:
         """Give a copy of the account that includes the time since the latest turn."""

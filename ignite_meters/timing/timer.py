@@ -68,8 +68,11 @@ class Timer(Listener):
     def set_idle(self, is_idle: bool) -> None:
         self.timeline.mark([self._catch_up, self._set_idle], is_idle)
 
-    def reset(self) -> None:
-        """Prepare for the meter's reset, after which nothing from before it may arrive."""
+    def reset(self, goes_on: bool) -> None:
+        """Prepare for the meter's reset, after which nothing from before it may arrive.
+
+        With ``goes_on``, the new period began when the latest step ended, and keeps the time since then.
+        """
         self.timeline.flush()
 
     @property

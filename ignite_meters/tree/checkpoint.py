@@ -3,6 +3,7 @@
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -110,7 +111,7 @@ def _stage(node: Node, snapshots: _Snapshots) -> Commit:
     def commit() -> None:
         restart(node)
         _accumulator_of(node).hold(loaded.state, loaded.nonfinite, loaded.negative, loaded.from_tensors)
-        node.progress = progress
+        node.progress = replace(progress, is_by_report=node.progress.is_by_report)
         commit_all([*children, notes])
 
     return commit

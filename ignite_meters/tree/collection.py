@@ -57,7 +57,7 @@ class CollectionNode(Node):
         reads_its_name = child.spec.fed_by is not None and (from_default or child.spec.selector is None)
         selector = Key(name, optional=from_default or child.spec.fed_by == "hand") if reads_its_name else None
         child.edge = Edge(self, name, child, True, selector, priority, from_default)
-        child.progress = replace(self.progress)
+        child.progress = replace(self.progress, ended=self.progress.ended and child.chosen_period != "report")
         return child.edge
 
     def put(self, entry: Edge | Derived) -> None:

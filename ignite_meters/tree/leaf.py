@@ -53,8 +53,7 @@ class RateLeaf(Leaf[Rate]):
         self.listeners.append(self.timer)
 
     def dump_notes(self) -> dict[str, Any]:
-        whole = self if self.edge is None or self.edge.keeps_period else self.edge.parent
-        seconds, pauses = self.timer.carried(with_idle=whole.progress.epoch is None)  # By hand, no time is idle.
+        seconds, pauses = self.timer.carried(with_idle=self.whole.progress.epoch is None)  # By hand, no time is idle.
         return {"carried_seconds": seconds, "carried_pauses": pauses}
 
     def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:

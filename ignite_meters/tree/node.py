@@ -17,11 +17,14 @@ from ignite_meters.timing.position import Listener, Trigger
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.formatting import join
 from ignite_meters.tree.hot_loops import Read, ValueFeed
-from ignite_meters.tree.options import Policy, Spec, Stat, check_stat
+from ignite_meters.tree.options import Period, Policy, Spec, Stat, check_stat
 from ignite_meters.tree.selectors import WHOLE_OUTPUT, Feed, Selector, Step
 
 if TYPE_CHECKING:
     from ignite_meters.tree.reading import Request
+
+
+_INHERITED = ("origin", "nonfinite", "ndigits", "sync", "chosen_period")
 
 
 class Face(Protocol):
@@ -58,8 +61,9 @@ class Progress:
     """Which epoch a node's state belongs to."""
 
     epoch: int | None = None
-    ended: bool = False
+    ended: bool = False  # Whether that epoch is over or, if its period is the report, that interval.
     loaded: bool = False
+    is_by_report: bool = False
 
     def continues_into(self, epoch: int) -> bool:
         return self.loaded if self.epoch is None else self.epoch == epoch and not self.ended
@@ -88,7 +92,7 @@ class Node:
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "loops": None}
         if (edge := self.edge) and edge.keeps_period:  # A member is copied with what it inherits, but no siblings.
-            inherited = {name: getattr(edge.parent, name) for name in ("origin", "nonfinite", "ndigits", "sync")}
+            inherited = {name: getattr(edge.parent, name) for name in _INHERITED}
             state["edge"] = replace(edge, parent=SimpleNamespace(**inherited))  # type: ignore[arg-type]
         return state
 
@@ -129,6 +133,15 @@ class Node:
         inherited = True if self.edge is None else self.edge.parent.sync
         # A parent that never communicates decides, since it may exist on one rank only.
         return inherited if self.spec.sync is None or inherited is False else self.spec.sync
+
+    @property
+    def chosen_period(self) -> Period | None:
+        return self.edge.parent.chosen_period if self.spec.period is None and self.edge else self.spec.period
+
+    @property
+    def whole(self) -> Node:
+        """This node or, for a part, the composite whose period it has."""
+        return self if self.edge is None or self.edge.keeps_period else self.edge.parent
 
     def is_alone(self) -> bool:
         return self.sync is False or not has_peers()
@@ -191,8 +204,9 @@ class Node:
             self.children[path[0]].child.adopt(path[1:])
 
     def reset(self) -> None:
+        whole = self.whole
         for timer in timers_of(self):
-            timer.reset()
+            timer.reset(goes_on=whole.is_restarting and whole.progress.is_by_report and whole.progress.ended)
 
     def dump_notes(self) -> dict[str, Any]:
         """Give what this rank keeps beside the state, such as the time since the last update."""
@@ -238,6 +252,13 @@ def restart(node: Node) -> None:
         (node if node.face is None else node.meter).reset()
     finally:
         node.is_restarting = False
+
+
+def begin_interval(node: Node) -> None:
+    """Reset a node whose period is the report, if it has been reported."""
+    if node.progress.ended:
+        restart(node)
+        node.progress.ended = False
 
 
 @contextmanager

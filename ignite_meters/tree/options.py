@@ -19,9 +19,10 @@ Stat: TypeAlias = str | tuple[str, ...]
 StatLike: TypeAlias = str | Sequence[str] | None
 SyncLike: TypeAlias = Union[bool, Collection[int], "ProcessGroup", "DeviceMesh"]
 Policy: TypeAlias = Literal["propagate", "skip", "raise"]
-Period: TypeAlias = Literal["epoch", "run"]
+Period: TypeAlias = Literal["epoch", "run", "report"]
 
 PERCENTILES = "pNN"
+PERIODS = ("epoch", "run", "report")
 _POLICIES = ("propagate", "skip", "raise")
 # The default of an option that a collection passes on. It tells no choice from the choice of the usual value.
 INHERITED: Any = ...
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
     ndigits: int | None
     fmt: str | None
     sync: SyncLike
+    period: Period
 
 
 class TimeOptions(Options, total=False):
@@ -56,6 +58,7 @@ class Spec:
     nonfinite: Policy | None = None
     ndigits: int | None = None
     sync: Sync | None = None
+    period: Period | None = None
 
     @classmethod
     def of_part(cls, kind: str, stat: Stat) -> "Spec":
@@ -66,13 +69,16 @@ class Spec:
     def label(self) -> str:
         return self.class_name if self.selector is None else f"{self.class_name}({self.selector!r})"
 
-    def choose(self, nonfinite: Policy, ndigits: int | None, sync: object) -> None:
+    def choose(self, nonfinite: Policy, ndigits: int | None, sync: object, period: Period) -> None:
+        if period is not INHERITED and period not in PERIODS:
+            raise ValueError(f"{self.label}: period must be one of {PERIODS}, but got {describe(period)}.")
         if nonfinite is not INHERITED and nonfinite not in _POLICIES:
             raise ValueError(f"{self.label}: nonfinite must be one of {_POLICIES}, but got {describe(nonfinite)}.")
         if ndigits is not None and not is_whole(ndigits):
             raise TypeError(f"{self.label}: ndigits must be a whole number or None, but got {describe(ndigits)}.")
         self.nonfinite, self.ndigits = None if nonfinite is INHERITED else nonfinite, ndigits
         self.sync = None if sync is INHERITED else check_sync(self.label, sync)
+        self.period = None if period is INHERITED else period
 
     def overrides(self, last: object, sync: object) -> tuple[int | None, Sync | None]:
         """Check the arguments of one read."""

@@ -11,7 +11,7 @@ from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.timing.timer import Device, Timer
 from ignite_meters.tree.leaf import Leaf
-from ignite_meters.tree.node import Face
+from ignite_meters.tree.node import Face, begin_interval
 from ignite_meters.tree.options import Spec
 
 Between = tuple[Sequence[Trigger], Sequence[Trigger]]
@@ -33,7 +33,7 @@ class _LapTimer(Timer):
             self.timeline.mark([self._stop], (items, self._resets))
             self.timeline.flush(wait=False)
 
-    def reset(self) -> None:
+    def reset(self, goes_on: bool) -> None:
         with self.timeline.lock:
             self._resets += 1  # The laps that the device has not finished are discarded, instead of waited for.
 
@@ -76,6 +76,8 @@ class StopwatchLeaf(Leaf[Laps], Listener):
 
     def stop(self, items: object) -> None:
         self.started_by = None
+        if self.progress.is_by_report:  # A lap that ends before the next step belongs to the next report too.
+            begin_interval(self)
         self.face.cache(None)  # On a device, the update only comes with the next read.
         for timer in self._timers:
             timer.stop(items)

@@ -1,0 +1,42 @@
+"""Ends the periods of the meters that have ``period="report"``.
+
+A report only marks them as over, and they reset when the next step begins. So until then handlers can read or save what
+was published, and an epoch's last report still has it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ignite_meters.tree.node import Node, begin_interval
+
+
+def end_intervals(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        node.progress.ended = True
+
+
+def begin_intervals(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        begin_interval(node)
+
+
+class SharedIntervals:
+    """Keeps a rank that has run out of steps from counting in each interval that the others go on to report."""
+
+    def __init__(self, nodes_by_rule: Mapping[str, Sequence[Node]]) -> None:
+        self._nodes = {rule: nodes for rule, nodes in nodes_by_rule.items() if nodes}
+
+    def flags(self, ending: Iterable[str]) -> dict[str, float]:
+        flags = {}
+        for rule, nodes in self._nodes.items():
+            is_over = all(node.progress.ended for node in nodes)
+            flags.update({f"{rule} is over": float(is_over), f"{rule} ends": float(rule in ending)})
+        return flags
+
+    def agree(self, totals: Mapping[str, float], workers: int) -> bool:
+        """Follow the ranks' flags. If some had sent an interval that is over, say so: the report must be made again."""
+        mixed = [nodes for rule, nodes in self._nodes.items() if 0 < totals[f"{rule} is over"] < workers]
+        for nodes in mixed:
+            begin_intervals(nodes)
+        for rule, nodes in () if mixed else self._nodes.items():
+            end_intervals(nodes if totals[f"{rule} ends"] else ())
+        return not mixed
