@@ -15,6 +15,7 @@ from ignite_meters.adapter.events import event_of, name_of
 from ignite_meters.adapter.handlers import Handlers, Order, Place
 from ignite_meters.adapter.samplers import padding_of
 from ignite_meters.adapter.sections import SectionMarker
+from ignite_meters.guard import tell
 from ignite_meters.loop.intervals import begin_intervals
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
@@ -186,7 +187,7 @@ class EngineAdapter:
         is_at_risk = self.loop.reporter.merges and not self._has_warned_of_padding
         if is_at_risk and (padding := padding_of(self.loader())):
             self._has_warned_of_padding = True
-            warnings.warn(padding, stacklevel=2)
+            tell(padding) if self.loop.reporter.has_only_guests else warnings.warn(padding, stacklevel=2)
 
     def _keep_batch(self) -> None:
         self._batch = self._engine().state.batch

@@ -6,12 +6,15 @@ This one is drawn when there are new values, and between rare reports every two 
 
 import math
 import shutil
+import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
 
+from ignite_meters.diagnosis.console import StatusLine, write_line
+from ignite_meters.diagnosis.page import printable
 from ignite_meters.diagnosis.units import duration, quantity
 from ignite_meters.distributed.world import rank_and_size
 from ignite_meters.loop.publishing import Sink
@@ -26,10 +29,10 @@ _STILLEST_SECONDS = 2.0
 def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
     """List what there is to show, in order, each with how soon it gives way when room is short."""
     figures = []
-    if "loss" in values:
-        figures.append((1, f"loss {values['loss']:#.4g}"))
-    if values.get("loss/nonfinite"):
-        figures.append((0, f"{values['loss/nonfinite']:.0f} non-finite"))
+    for index, name in enumerate(name for name in values["_losses"] if name in values):
+        figures.append((1 if index < 2 else 8, f"{printable(name)} {values[name]:#.4g}"))
+    if nonfinite := sum(values.get(f"{name}/nonfinite", 0) for name in values["_losses"]):
+        figures.append((0, f"{nonfinite:.0f} non-finite"))
     if "samples/s" in values:
         figures.append((5 if "tokens/s" in values else 2, f"{quantity(values['samples/s'])} samples/s"))
     if "tokens/s" in values:
@@ -47,53 +50,60 @@ def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
     return figures
 
 
+def _bar(position: Position, values: Mapping[str, Any]) -> str:
+    width, length = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns) - 1, position.epoch_length
+    done = position.iteration - position.epoch_start
+    epoch = f"Epoch {position.epoch}/{position.max_epochs}" if position.max_epochs else f"Epoch {position.epoch}"
+    head = f"{epoch} {done:>{len(str(length))}}/{length}" if length else f"{epoch} {done}"
+    figures = _figures(values)
+    while figures and len(head) + _NARROWEST_BAR + 2 + sum(len(text) + 2 for _, text in figures) > width:
+        figures.remove(max(figures))
+    tail = ", ".join(text for _, text in figures)
+    if not length:
+        return f"{head} | {tail}"
+    is_ascii = not (getattr(sys.stderr, "encoding", None) or "utf").lower().startswith("utf")
+    room = max(1, width - len(head) - len(tail) - 4)
+    return f"{head} |{tqdm.format_meter(done, length, 0, ncols=room, ascii=is_ascii, bar_format='{bar}')}| {tail}"
+
+
 class Bar(Sink):
     """One line for each epoch, on rank 0."""
 
     def __init__(self) -> None:
-        self._line: tqdm[Any] | None = None
-        self._drawn_at, self._is_wanted = -math.inf, False
+        self._line: StatusLine | None = None
+        self._drawn_at = -math.inf
         self._values: Mapping[str, Any] = {}
+        self._is_in_epoch = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_line": None}
 
     def epoch_started(self, position: Position) -> None:
-        self._is_wanted = rank_and_size()[0] == 0
+        self._is_in_epoch, self._drawn_at = True, -math.inf
+        if self._line is None and rank_and_size()[0] == 0:
+            self._line = StatusLine()
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
         self._values = values
-        done, final = position.iteration - position.epoch_start, not position.in_epoch
-        if not (self._is_wanted and done > 0 and (final or time.monotonic() - self._drawn_at >= _REDRAW_SECONDS)):
+        if self._line is None or not self._is_in_epoch or position.iteration == position.epoch_start:
             return
-        width, length = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns) - 1, position.epoch_length
-        epoch = f"Epoch {position.epoch}/{position.max_epochs}" if position.max_epochs else f"Epoch {position.epoch}"
-        head = f"{epoch} {done:>{len(str(length))}}/{length}" if length else f"{epoch} {done}"
-        figures = _figures(values)
-        while figures and len(head) + _NARROWEST_BAR + 2 + sum(len(text) + 2 for _, text in figures) > width:
-            figures.remove(max(figures))
-        tail = ", ".join(text for _, text in figures)
-        line_format = f"{head} |{{bar}}| {tail}" if length else f"{head} | {tail}"
-        if self._line is None:
-            self._line = tqdm(total=length or None, initial=done, ncols=width, bar_format=line_format)
-        else:
-            self._line.n, self._line.total, self._line.bar_format = done, length or None, line_format
-            if not final:
-                self._line.refresh()
-        self._drawn_at = time.monotonic()
-        if final:  # That line stays, and the next epoch gets its own.
-            self.run_left(position)
+        if not position.in_epoch:  # That line stays, and the next epoch gets its own.
+            self._is_in_epoch = False
+            write_line(_bar(position, values))
+        elif time.monotonic() - self._drawn_at >= _REDRAW_SECONDS:
+            self._line.draw(_bar(position, values))
+            self._drawn_at = time.monotonic()
 
     def run_left(self, position: Position) -> None:
-        if self._line is not None:
-            self._line.close()
-        self._line, self._drawn_at, self._is_wanted = None, -math.inf, False
+        line, self._line = self._line, None
+        if line is not None:
+            line.close()
 
 
 class MovingBar(Bar):
     """For reports that may be rare."""
 
     def step_ended(self, position: Position) -> None:
-        if self._line is not None and time.monotonic() - self._drawn_at >= _STILLEST_SECONDS:
+        if self._values and time.monotonic() - self._drawn_at >= _STILLEST_SECONDS:
             self.write(position, self._values)
             self._drawn_at -= _REDRAW_SECONDS  # This step's report may be next.

@@ -1,12 +1,13 @@
 """Takes each step's numbers for ``monitor``'s own members, and hands them over later, in the timeline's next batch.
 
-Right after a step the processor's caches are cold, and updating five meters there would cost 1% of a 15 ms step.
+Right after a step the processor's caches are cold, and updating them all there would cost 1% of a 15 ms step.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ignite_meters.diagnosis.probes import Probe
+from ignite_meters.meters.running_average import AverageLeaf
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.timer import Timer
 from ignite_meters.tree.node import Node, timers_of, walk
@@ -19,14 +20,11 @@ class Intake:
     def __init__(self, members: Sequence[Node], weights: Sequence[Probe], timer: Timer) -> None:
         selectors: list[Any] = [member.selector for member in members]
         probes = list(dict.fromkeys([*weights, *selectors]))
-        self._looks, self._weights, self._timer = [probe.look for probe in probes], range(len(weights)), timer
-        self._counters: list[tuple[int, Callable[[Any], None]]] = []
-        self._averages: list[tuple[int, Callable[[Any, Any], None]]] = []
-        for member, probe in zip(members, selectors, strict=True):
-            if rates := [each for each in timers_of(*walk(member)) if isinstance(each, RateTimer)]:
-                self._counters.append((probes.index(probe), rates[0].add))
-            else:
-                self._averages.append((probes.index(probe), member.meter.update))
+        self._looks, self._weights, self._timer = [probe.look for probe in probes], len(weights), timer
+        self._updates = [
+            (probes.index(probe), _update_of(member), isinstance(member, AverageLeaf), member.guard)
+            for member, probe in zip(members, selectors, strict=True)
+        ]
         self._hand_over = (self._update_members,)
 
     def take(self, step: Step) -> None:
@@ -36,12 +34,16 @@ class Intake:
         self._timer.timeline.queue(self._hand_over, numbers)
 
     def _update_members(self, numbers: list[Any]) -> None:
-        for index, add in self._counters:
-            add(numbers[index])
         weight = 1.0
-        for index in self._weights:
-            if numbers[index] is not None:
-                weight = numbers[index]
-                break
-        for index, update in self._averages:
-            update(numbers[index], weight)
+        for number in reversed(numbers[: self._weights]):
+            weight = weight if number is None else number
+        for index, update, is_weighted, guard in self._updates:
+            try:
+                update(numbers[index], weight) if is_weighted else update(numbers[index])
+            except Exception as error:
+                guard.catch(error)
+
+
+def _update_of(member: Node) -> Callable[..., None]:
+    """A rate's own ``update`` would take the time at which it is called."""
+    return next((each.add for each in timers_of(*walk(member)) if isinstance(each, RateTimer)), member.meter.update)

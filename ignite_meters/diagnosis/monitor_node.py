@@ -1,86 +1,190 @@
 """The node behind a ``Monitor``."""
 
-import math
-import os
-import sys
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, cast
 
 from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.intake import Intake
+from ignite_meters.diagnosis.losses import LossSearch, loss_average, loss_probe
 from ignite_meters.diagnosis.probes import Probe
+from ignite_meters.diagnosis.record import PLOTTED, RunRecord
 from ignite_meters.diagnosis.report import Local
 from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.settings import Settings, of_host, with_step
+from ignite_meters.diagnosis.settings import with_step
 from ignite_meters.diagnosis.step_hooks import StepHooks
-from ignite_meters.loop.publishing import Sink
-from ignite_meters.states.saved import Commit, Saved, dump_table
-from ignite_meters.timing.position import Position
+from ignite_meters.distributed.reading import Views
+from ignite_meters.guard import Guard, tell
+from ignite_meters.states.saved import Commit, Saved, commit_all, dump_table
+from ignite_meters.timing.position import Listener, Position
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.node import Face, Node
+from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.node import Edge, Face, Node, walk
 from ignite_meters.tree.options import Spec
-from ignite_meters.tree.selectors import Feed
+from ignite_meters.tree.reading import Request
+from ignite_meters.tree.selectors import Feed, Key, Step
 
-_PLOTTED = ("iteration", "loss", "samples/s", "tokens/s")
 
-
-class MonitorNode(CollectionNode, Sink):
-    """A collection that is its own sink: it keeps the plot's history, and what the report needs of this rank."""
+class MonitorNode(CollectionNode, Listener):
+    """A collection whose own members are guarded parts. Those that ``default`` makes are the losses that it finds."""
 
     step_cost = 200e-6  # About what it takes of a step between reports, which leaves that much less for those.
+    hooks: StepHooks
+    guest: Guard
 
-    def __init__(self, spec: Spec, face: Face, run_time: RunTime, hooks: StepHooks, warmup: int) -> None:
+    def __init__(self, spec: Spec, face: Face, run_time: RunTime, weights: Sequence[Probe]) -> None:
         super().__init__(spec, face, None)
-        self.history, self.listeners, self.run_time = History(), [self], run_time
-        hooks.listen(self)
-        self._hooks, self._warmup, self._iteration = hooks, warmup, 0
-        self._settings, self._ended = Settings(), cast(str | None, None)
-        self.weights: list[Probe] = []  # The first of them that gives a number weights the loss.
-        self.training_thread: tuple[int, int] | None = None
-        self.is_mid_round = hooks.is_mid_round if hooks.optimizers else None
+        self.run_time, self.weights, self._warmup = run_time, weights, run_time.timer.warmup_left
+        self.published: Sequence[str] | None = None  # The keys for state.metrics, unless those are all.
+        self._unseen: set[str] = set()
+        self._search: LossSearch | None = None
+        self._guards: list[Guard] = []
+        self.guest = Guard("everything from here on", "To watch each process by itself, pass sync=False.")
+        self.listeners, self.record = [self], RunRecord(run_time.timer, self._loader)
+        self.add_listener(self.record, Guard("the plot's history"))
+
+    def protect(self, part: Node | Listener, guard: Guard) -> None:
+        """Put a member with all that is in it, or a listener, under a guard."""
+        nodes = list(walk(part)) if isinstance(part, Node) else []
+        for each in (part, *nodes, *(listener for node in nodes for listener in node.listeners)):
+            each.guard = guard
+        if guard not in self._guards:
+            self._guards.append(guard)
+            self.guest.when_off.append(guard.follow)
+            guard.when_off.append(partial(self._changed, None))
+
+    def add_listener(self, listener: Listener, guard: Guard) -> None:
+        self.protect(listener, guard)
+        guard.when_off.insert(0, partial(listener.run_left, cast(Position, None)))
+        self.listeners.append(listener)
+
+    def publish_only(self, keys: Sequence[str]) -> None:
+        self.published, self._unseen = keys, set(keys)
+
+    def _running_loop(self) -> Any:
+        return next((loop for loop in list(self.loops) if loop.trainer.is_running()), None)
+
+    def _loader(self) -> object:
+        return (loop := self._running_loop()) and loop.trainer.loader()
+
+    def iteration(self) -> int:
+        return 0 if (loop := self._running_loop()) is None else int(loop.position().iteration)
+
+    # The losses
+
+    def add_loss(self, name: str, selector: object) -> None:
+        probe = loss_probe(name, selector)
+        node = loss_average(probe, self.weights, self.run_time.timer.timeline.clock)
+        self.protect(node, probe.guard)
+        self.meter.add(name, node.meter)
+
+    def search_for_losses(self) -> None:
+        self._search, self.default = (
+            LossSearch(),
+            partial(loss_average, None, self.weights, self.run_time.timer.timeline.clock),
+        )
+
+    def loss_names(self, _: object = None) -> list[str]:
+        edges = {**self._stand_ins, **self.children}
+        return [name for name, edge in edges.items() if getattr(edge.child, "publishes_nonfinite", False)]
+
+    def edge_to(self, name: str, child: Node, priority: float = 0, from_default: bool = False) -> Edge:
+        edge = super().edge_to(name, child, priority, from_default)
+        if from_default:  # Found in this rank's output, in another's, or in a checkpoint.
+            probe = edge.selector = loss_probe(name, name)
+            self.protect(child, probe.guard)
+        return edge
+
+    def _changed(self, entry: Any) -> None:
+        if "loss" in self.children and any(edge.from_default for edge in {**self._stand_ins, **self.children}.values()):
+            self._aim_loss(None)
+        super()._changed(entry)
+
+    def _aim_loss(self, name: str | None) -> None:
+        if isinstance(probe := self.children["loss"].child.selector, Probe):
+            probe.retire() if name is None else probe.aim_at(Key(name))
+
+    def _stage_newcomers(self, step: Step) -> list[Commit]:
+        search, commits = self._search, list[Commit]()
+        if search is None or "loss" not in self.children:
+            return commits
+        with (single := self.children["loss"].child).guard:
+            if search.finds_more(step, taken=self.entries):
+                has_others = any(edge.from_default for edge in self.children.values())
+                if len(search.names) == 1 and not has_others:
+                    self._aim_loss(search.names[0])
+                else:
+                    new = (name for name in search.names if name not in self.entries)
+                    for edge in [self.edge_to(name, cast(Any, self.default)(), -1, True) for name in new]:
+                        commits += [partial(self.put, edge), *edge.child.stage(step)]
+                    commits.append(single.meter.reset)
+                    commits = [single.guard.around(commit) for commit in commits]
+        if search.is_over or single.guard.is_off:
+            self._search = None
+            self._changed(None)
+        return commits
 
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
         probed = [edge.child for edge in self.children.values() if isinstance(edge.child.selector, Probe)]
-        yield from ((node, feed) for node, feed in super().feeds() if node not in probed)
-        yield self, Intake(probed, self.weights, self.run_time.timer).take
+        yield from ((node, feed) for node, feed in super().feeds() if node is not self and node not in probed)
+        members = [node for node in probed if not node.guard.is_off]
+        intake = Intake(members, [probe for probe in self.weights if not probe.guard.is_off], self.run_time.timer)
 
-    def write(self, position: Position, values: Mapping[str, Any]) -> None:
-        rates = (values.get(key, math.nan) if self.run_time.timer.is_warm else math.nan for key in _PLOTTED[2:])
-        self.history.add([position.iteration, values.get("loss", math.nan), *rates])
-        self._iteration = position.iteration
+        def search_and_take(step: Step) -> None:
+            commit_all(self._stage_newcomers(step))
+            intake.take(step)
 
-    def run_started(self, position: Position) -> None:
-        self.training_thread, self._ended = (os.getpid(), threading.get_ident()), None
+        if members:
+            yield self, intake.take if self._search is None else search_and_take
+
+    # Reading
+
+    def reader(self, request: Request) -> Read:
+        read = super().reader(request)
+        if not request.occasion.endswith("report"):
+            return read
+
+        def read_published(views: Views) -> dict[str, Any]:
+            if self.guest.is_off:  # The report keeps the last values that covered all ranks.
+                return {}
+            values: dict[str, Any] = read(views)
+            if self.published is None:
+                return values
+            values = {key: values[key] for key in self.published if key in values}
+            self._unseen -= values.keys()
+            return values
+
+        return read_published
 
     def run_ended(self, position: Position) -> None:
-        self._ended = "stopped early" if position.steps_left else "completed"
+        known = self.keys("")
+        if unknown := sorted(
+            key for key in self._unseen if key not in known and key.removesuffix("/nonfinite") not in known
+        ):
+            shown = [key for key in known if not key.startswith("_")]
+            tell(f"monitor has no {unknown} to publish. Give publish= some of {shown}.")
+        self._unseen = set()
 
     def run_failed(self, position: Position) -> None:
-        self._ended, self._iteration = type(sys.exc_info()[1]).__name__, position.iteration
         if self.is_alone():
             self.latest = None  # So that the report reads all steps, and not only those that were published.
 
-    def run_left(self, position: Position) -> None:
-        self.training_thread = None
-
-    def epoch_started(self, position: Position) -> None:
-        loaders = (loop.trainer.loader() for loop in list(self.loops) if loop.trainer.is_running())
-        self._settings = of_host(next(loaders, None))
-
     def local(self) -> Local:
-        settings = with_step(self._settings, self._hooks, self.run_time.timer.timeline.device is not None)
-        return Local(self.run_time.present_parts(), settings, self._warmup, self._iteration, self._ended)
+        record, faults = self.record, [guard.fault for guard in (self.guest, *self._guards) if guard.fault]
+        settings = with_step(record.settings, self.hooks, self.run_time.timer.timeline.device is not None)
+        parts = {} if self.run_time.timer.guard.fault else self.run_time.present_parts()
+        return Local(parts, settings, self._warmup, record.iteration, record.ended, faults)
 
     def reset(self) -> None:
         super().reset()
-        self.history = History()
+        self.record.history = History()
 
     def dump_notes(self) -> dict[str, Any]:
-        notes = {"history": dump_table(self.history.points, len(_PLOTTED)), "history_spacing": self.history.spacing}
+        history = self.record.history
+        notes = {"history": dump_table(history.points, len(PLOTTED)), "history_spacing": history.spacing}
         return {**super().dump_notes(), **notes}
 
     def stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
-        history = History(notes.table("history", len(_PLOTTED)), notes.count("history_spacing"))
+        history = History(notes.table("history", len(PLOTTED)), notes.count("history_spacing"))
         notes.require(history.spacing >= 1, "the history's spacing is 0")
-        return lambda: setattr(self, "history", history)
+        return lambda: setattr(self.record, "history", history)

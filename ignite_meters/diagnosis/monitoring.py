@@ -3,48 +3,34 @@
 import os
 import threading
 import time
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from ignite.engine import Engine
 from torch import nn
 from torch.optim import Optimizer
 
-from ignite_meters.diagnosis.bar import Bar, MovingBar
-from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.memory import Memory
-from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
+from ignite_meters.diagnosis import assembly
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.probes import FirstOf, Probe
+from ignite_meters.diagnosis.probes import Probe
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.step_hooks import StepHooks, one_or_several
-from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.stragglers import Stragglers
-from ignite_meters.distributed.groups import Replicas
+from ignite_meters.diagnosis.step_hooks import one_or_several
 from ignite_meters.loop.plan import Every
 from ignite_meters.meters.collection import Meters
-from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
-from ignite_meters.meters.throughput import Throughput
 from ignite_meters.states.values import describe
 from ignite_meters.timing.sections import SECTION
 from ignite_meters.timing.timeline import Clock
-from ignite_meters.timing.timer import Timer
 from ignite_meters.torch_internals import is_compiling
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
-from ignite_meters.tree.node import Face, node_of, timers_of
+from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Spec, SyncLike, check_sync
 from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_LIVE_WINDOW = 100
 
 
 class Monitor(Meters):
@@ -52,8 +38,8 @@ class Monitor(Meters):
 
     _node: MonitorNode
 
-    def __init__(self, run_time: RunTime, hooks: StepHooks, sync: bool) -> None:
-        self._node_arguments = run_time, hooks, run_time.timer.warmup_left
+    def __init__(self, run_time: RunTime, weights: Sequence[Probe], sync: bool) -> None:
+        self._node_arguments = run_time, weights
         super().__init__(sync=sync)
 
     def _new_node(self, spec: Spec, face: Face) -> CollectionNode:
@@ -69,7 +55,7 @@ class Monitor(Meters):
         if not isinstance(name, str) or not name:
             raise TypeError(f"{self._node.label}: section() needs a name, but got {describe(name)}.")
         node, timer = self._node, self._node.run_time.timer
-        if is_compiling() or node.training_thread != (os.getpid(), threading.get_ident()):
+        if is_compiling() or node.record.training_thread != (os.getpid(), threading.get_ident()):
             yield
             return
         stage, outer = timer.timeline.open
@@ -95,7 +81,7 @@ class Monitor(Meters):
         from ignite_meters.diagnosis.plot import draw
 
         facts, run_time = self.report().to_dict(), self._node.run_time
-        return draw(facts, self._node.history.points, run_time.course.blocks, run_time.host.memory.samples)
+        return draw(facts, self._node.record.history.points, run_time.course.blocks, run_time.host.memory.samples)
 
 
 def monitor(
@@ -104,19 +90,22 @@ def monitor(
     model: nn.Module | Iterable[nn.Module] | None = None,
     optimizer: Optimizer | Iterable[Optimizer] | None = None,
     evaluators: Iterable[Engine] | Engine = (),
-    loss: SelectorLike | None = "loss",
+    loss: SelectorLike | Sequence[str] | None = "loss",
+    samples: SelectorLike | None = batch_size,
     tokens: SelectorLike | None = None,
     flops_per_step: float | SelectorLike | None = None,
     peak_flops: float | None = None,
     warmup: int = 2,
     every: Every = "auto",
     sync: SyncLike = True,
+    publish: bool | Iterable[str] = True,
     progress_bar: bool = True,
     clock: Clock = time.perf_counter,
 ) -> Monitor:
     """Attach the meters that show how a run is going and why it is slow. Call it on every rank.
 
-    What it cannot measure it leaves out, with one warning. Non-finite losses are skipped and counted.
+    It never stops the training: a part that cannot measure or show is left out, with one warning. Non-finite losses
+    are skipped and counted.
 
     Examples:
         >>> import torch
@@ -132,7 +121,9 @@ def monitor(
         model: The module that the step calls, or several. It splits the step into the forward and the backward pass.
         optimizer: One or several. It splits off their time, and lets reports fall on their steps under accumulation.
         evaluators: Engines whose runs are validation, and are left out of the rates and step times.
-        loss: Selects the loss, or is None for no loss. An output that is one number is the loss.
+        loss: Selects the loss, or is several keys, or None. An output that is one number is the loss. One without a
+            ``"loss"`` gives the keys that contain "loss": one is published as ``loss``, several under their own names.
+        samples: Selects a step's number of samples, or is None.
         tokens: Selects a step's number of tokens. It weights the loss, which otherwise the batch size does.
         flops_per_step: One rank's FLOPs in a step, or a selector of them, for ``mfu``.
         peak_flops: One rank's peak FLOP/s, if the device is not a known one.
@@ -140,50 +131,24 @@ def monitor(
         every: How often to publish, as in ``attach``.
         sync: Whose samples and tokens are added up: a list of ranks, a process group or a mesh, such as
             ``mesh["dp"]``. Times, the loss and stragglers still cover all ranks. ``False`` watches this process alone.
+        publish: Which keys go into ``state.metrics``: all, none, or those listed. The bar and the report have them all.
+            A key that another metric owns is left to it.
         progress_bar: Whether rank 0 draws a bar.
         clock: A function that returns seconds.
     """
-    counts = {"samples": Probe("samples/s", batch_size, is_count=True)}
-    if tokens is not None:
-        counts["tokens"] = Probe("tokens/s", tokens, is_count=True)
-    step_time, stragglers = RunTime(warmup=warmup, clock=clock), Stragglers(warmup=warmup, clock=clock)
-    models = one_or_several(model, nn.Module, "monitor: model")
-    timers: Any = timers_of(node_of(step_time), node_of(stragglers))
-    hooks = StepHooks(models, one_or_several(optimizer, Optimizer, "monitor: optimizer"), timers)
-    counted = check_sync("monitor", sync)
-    run = Monitor(step_time, hooks, sync=counted is not False)
-    node_of(run).listeners += [Bar() if every == "auto" else MovingBar()] if progress_bar else []
-    rate = partial(Throughput, warmup=warmup, nonfinite="skip", clock=clock)
-    if not isinstance(counted, bool):
-        rate = partial(rate, sync=Replicas(counted))
-    if loss is not None:
-        weight = FirstOf(list(reversed(counts.values())))
-        average = RunningAverage(Probe("the loss", loss, is_count=False), weight=weight, debias=True, nonfinite="skip")
-        cast(AverageLeaf, node_of(average)).publishes_nonfinite = True
-        node_of(average).listeners.append(Timer(clock, "auto"))
-        cast(MonitorNode, node_of(run)).weights = list(weight.probes)
-        run.add("loss", average)
-    for unit, probe in counts.items():
-        run.add(f"{unit}/s", rate(probe, window=_LIVE_WINDOW))
-        run.add(f"_{unit}", rate(probe, stat=("rate", "count")))
-        run[f"_{unit}"].period = "run"
-    run.add("_time", step_time)
-    for stat in StepTime.stats:
-        run.derive(stat, itemgetter(f"_time/{stat}"))
-    run.add("eta", ETA(warmup=warmup, clock=clock))
-    run.add("_work", stragglers)
-    node_of(step_time).spec.stat = (*StepTime.stats, "recent", "rows", "sums", "own")  # For the bar and the report.
-    node_of(stragglers).spec.stat = (*Stragglers.stats, "rows")
-    for stat in Stragglers.stats:
-        run.derive(f"straggler/{stat}", itemgetter(f"_work/{stat}"))
-    if flops_per_step is not None:
-        is_selector = isinstance(flops_per_step, str) or callable(flops_per_step)
-        per_step = Probe("the MFU", flops_per_step, is_count=True) if is_selector else flops_per_step
-        try:
-            run.add("mfu", MFU(per_step, peak_flops, warmup=warmup, nonfinite="skip", clock=clock))
-        except UnknownPeakError as error:
-            warnings.warn(f"monitor leaves out the {error}", stacklevel=2)
-    run.add("memory", Memory())
+    counts, counted = assembly.count_probes(samples, tokens), check_sync("monitor", sync)
+    keys = assembly.published_keys(publish)
+    run = Monitor(RunTime(warmup=warmup, clock=clock), list(counts.values())[::-1], sync=counted is not False)
+    parts = assembly.Assembly(run, warmup, clock, keys)
+    parts.add_losses(loss)
+    parts.add_counts(counts, counted)
+    parts.add_times(
+        one_or_several(model, nn.Module, "monitor: model"), one_or_several(optimizer, Optimizer, "monitor: optimizer")
+    )
+    parts.add_mfu(flops_per_step, peak_flops)
+    parts.add_memory()
+    if progress_bar:
+        parts.add_display(every)
 
     excluded = [evaluators] if isinstance(evaluators, Engine) else list(evaluators)
     if any(engine is trainer for engine in excluded):

@@ -15,7 +15,7 @@ _RANKS_SHOWN = 4
 _WIDEST, _NARROWEST = 100, 40
 _LEAST_SHARE_SHOWN = 0.005
 _BUILT_IN = {
-    *("loss", "loss/nonfinite", "samples/s", "tokens/s", "eta", "mfu", *StepTime.stats),
+    *("total/samples", "total/tokens", "samples/s", "tokens/s", "eta", "mfu", *StepTime.stats),
     *("straggler/rank", "straggler/excess", "memory/host_gib", "memory/device_gib"),
 }
 
@@ -61,13 +61,17 @@ def _summary(facts: Mapping[str, Any], values: Mapping[str, Any], warmup: int) -
     units = [unit for unit in ("samples", "tokens") if facts[f"{unit}_per_second"] is not None]
     if rates := [f"{quantity(facts[f'{unit}_per_second'])} {unit}/s" for unit in units]:
         rows.append(("Throughput", f"{' and '.join(rates)} over the timed steps"))
-    if "loss" in values:
-        rows.append(("Loss", f"{values['loss']:.4g}, the latest running average"))
+    if totals := [f"{facts[unit]:,.0f} {unit}" for unit in ("samples", "tokens") if facts[unit] is not None]:
+        rows.append(("In all", " and ".join(totals)))
+    names = values.get("_losses", ())
+    if losses := [f"{name} {values[name]:.4g}".removeprefix("loss ") for name in names if name in values]:
+        rows.append(("Loss", f"{', '.join(losses)}, the latest running average{'s' * (len(losses) > 1)}"))
     if "mfu" in values:
         rows.append(("MFU", f"{values['mfu']:.1%}"))
     if places := [place for place in ("host", "device") if f"memory/{place}_gib" in values]:
         rows.append(("Peak memory", ", ".join(f"{values[f'memory/{p}_gib']:.2f} GiB {p}" for p in places)))
-    rows += [(key, render(values.get(key, value))) for key, value in facts["metrics"].items() if key not in _BUILT_IN]
+    others = [key for key in facts["metrics"] if key not in _BUILT_IN and key.removesuffix("/nonfinite") not in names]
+    rows += [(key, render(values.get(key, facts["metrics"][key]))) for key in others]
     for index, step in enumerate(facts["slow_steps"]):
         where = f" on rank {step['rank']}" if ranks > 1 else ""
         text = f"iteration {step['iteration']:,} took {duration(step['seconds'])}, mostly {step['cause']}{where}"

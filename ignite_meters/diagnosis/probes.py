@@ -1,7 +1,6 @@
 """Selectors that never stop the training."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ignite_meters.guard import Guard, tell
 from ignite_meters.states.values import whole
 from ignite_meters.tree.selectors import Key, Labelled, Selector, Step, as_selector, entries_of
 
@@ -17,22 +17,36 @@ _Tensor = torch.Tensor
 _NUMBERS = (float, torch.Tensor, np.ndarray, Real)
 
 
-class Probe(Selector):
-    """Selects one number. What it cannot get, it warns of once.
+def is_one_number(value: object) -> bool:
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return math.prod(value.shape) == 1
+    return isinstance(value, Real) and not isinstance(value, bool)
 
-    With other ranks it waits with that until a report has shown that none of them gets it either.
+
+def _nothing(step: Step) -> None:
+    return None
+
+
+class Probe(Selector):
+    """Selects one number for the members under its ``guard``. What it cannot get, it warns of once.
+
+    With other ranks it waits with that until a report has shown that none of them gets it either. A count that goes
+    missing would make a rate wrong, so a fault in one turns its part off. An average is right with a value left out.
     """
 
-    def __init__(self, what: str, selector: object, *, is_count: bool) -> None:
-        self.label = f"monitor leaves out {what}"
-        self._selector = as_selector(selector, f"monitor: the selector for {what}")
-        self.reads_batch, self.runs_user_code = self._selector.reads_batch, self._selector.runs_user_code
-        self._is_count = is_count
-        self._takes_bare_output = not is_count and isinstance(self._selector, Key)
-        self._select = self._selector.bind(self)
-        self._misses, self._complaint, self._is_settled = 0, "", False
-        self._error = ""
+    def __init__(self, guard: Guard, selector: object, argument: str, *, is_count: bool) -> None:
+        self.guard, self.label, self._is_count = guard, f"monitor leaves out {guard.part}", is_count
+        self._misses = self._errors = 0
+        self._has_found = self._has_warned = False
+        self._complaint = ""
         self._owner: Labelled = None
+        self.aim_at(selector := as_selector(selector, f"monitor: {argument}"))
+        self.reads_batch, self.runs_user_code = selector.reads_batch, selector.runs_user_code
+
+    def aim_at(self, selector: Selector | None) -> None:
+        """Select with another selector from now on, or with None, nothing."""
+        self._selector, self._select = selector, _nothing if selector is None else selector.bind(self)
+        self._takes_bare_output = not self._is_count and isinstance(selector, Key)
 
     def __repr__(self) -> str:
         return repr(self._selector)
@@ -41,7 +55,8 @@ class Probe(Selector):
         return {**vars(self), "_select": None, "_owner": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _select=state["_selector"].bind(self))
+        vars(self).update(state)
+        self.aim_at(self._selector)
 
     def is_alone(self) -> bool:
         return True  # So that its selector raises whatever goes wrong.
@@ -51,35 +66,23 @@ class Probe(Selector):
         return self.look
 
     def look(self, step: Step) -> Any:
-        """Select this step's value, as a number or as a copy on its accelerator."""
+        """Select this step's value, as a float or as a copy on its accelerator."""
         try:
             # A stock trainer's output is the loss itself.
             is_bare = self._takes_bare_output and type(step.keyed) is not dict and isinstance(step.keyed, _NUMBERS)
-            found = step.keyed if is_bare else self._select(step)
-            if type(found) is _Tensor and found.is_cpu:
-                try:
-                    found = found.item()
-                except RuntimeError:  # Asking for its shape first would cost as much again.
-                    self._number(found)
-            if (type(found) is float or type(found) is int) and 0 <= found < 1e300:
-                self._misses = -1
-                return float(found)
-            found = None if found is None else self._number(found)
+            found: Any = step.keyed if is_bare else self._select(step)
+            if type(found) is _Tensor and found.is_cpu and not found.ndim:
+                found = found.item()
+            is_plain = (type(found) is float or type(found) is int) and 0 <= found < 1e300
+            found = float(found) if is_plain else self._number(found)
+            if found is not None:
+                self._has_found, self._errors = True, 0
+            elif not self._has_found:
+                self._miss(step)
+            return found
         except Exception as error:  # Whatever the user's selector or output does, the training goes on.
-            found, self._error = None, str(error).removeprefix(f"{self.label}: ")
-            if self._misses < 0 or self._owner is None or self._owner.is_alone():
-                self._warn()
-        if found is not None:
-            self._misses = -1
-        elif self._misses >= 0 and not self._is_settled:
-            self._note_miss(step)
-        return found
-
-    def _note_miss(self, step: Step) -> None:
-        self._misses += 1
-        self._complaint = f"{self!r} gave nothing. The output's keys: {list(entries_of(step.keyed) or ())[:30]}."
-        if self._misses == _PATIENCE and not (self._owner and self._owner.is_fed_elsewhere()):
-            self._warn()
+            self._fail(step, str(error).removeprefix(f"{self.label}: "))
+            return None
 
     def _number(self, found: Any) -> Any:
         if (found := whole(found)) is None:
@@ -90,32 +93,61 @@ class Probe(Selector):
             found = found.item()
         if not isinstance(found, float | int | Real):
             shape = f" of shape {tuple(found.shape)}" if hasattr(found, "shape") else ""
-            raise TypeError(f"{self!r} gave a {type(found).__name__}{shape}. Select one number.")
+            raise TypeError(f"{self!r} gave a {type(found).__name__}{shape}, and not one number.")
         if self._is_count and not 0 <= float(found) < math.inf:
-            raise ValueError(f"{self!r} gave {found}. Select a count of 0 or more.")
+            raise ValueError(f"{self!r} gave {found}, and not a count of 0 or more.")
         return float(found)
 
+    def _fail(self, step: Step, complaint: str) -> None:
+        is_empty = (step.batch if self.reads_batch else step.output) is None
+        if self._has_found and is_empty:  # The step was skipped.
+            return
+        self._complaint, self._errors = complaint, self._errors + 1
+        if not (self._has_found or self._owner is None or self._owner.is_alone()):
+            self._miss(step)  # It may be a stage of a pipeline that has no such number.
+        elif self._is_count and not is_empty:
+            self.guard.turn_off(complaint)
+        else:
+            self._warn()
+        if self._errors >= _PATIENCE and not self._has_found and not is_empty:
+            self.aim_at(None)
+
+    def _miss(self, step: Step) -> None:
+        if self._selector is not None and self._misses < _PATIENCE:
+            if not self._errors:
+                self._complaint = (
+                    f"{self!r} gave nothing. The output's keys: {list(entries_of(step.keyed) or ())[:30]}."
+                )
+            self._misses += 1
+            if self._misses == _PATIENCE and not (self._owner and self._owner.is_fed_elsewhere()):
+                self._warn()
+
+    def retire(self) -> None:
+        """Select nothing, and miss nothing: other members have taken its place."""
+        self.aim_at(None)
+        self._has_warned = True
+
     def end_epoch(self, owner: Labelled) -> None:
-        if self._misses > 0 and not owner.is_fed_elsewhere():
+        if self._misses and not (self._has_found or owner.is_fed_elsewhere()):
             self._warn()
 
     def _warn(self) -> None:
-        if not self._is_settled:
-            self._is_settled = True
-            warnings.warn(f"{self.label}: {self._error or self._complaint}", stacklevel=2)
+        if not (self._has_warned or self.guard.is_off):
+            self._has_warned = True
+            tell(self.guard.explain(self._complaint))
 
 
 class FirstOf(Selector):
     """The first of some probes that gives a number, or else 1."""
 
     def __init__(self, probes: Sequence[Probe]) -> None:
-        self.probes = probes
+        self._probes = probes
 
     def bind(self, owner: object) -> Callable[[Step], Any]:
         return self._select
 
     def _select(self, step: Step) -> Any:
-        for probe in self.probes:
-            if (found := probe.look(step)) is not None:
+        for probe in self._probes:
+            if not probe.guard.is_off and (found := probe.look(step)) is not None:
                 return found
         return 1.0

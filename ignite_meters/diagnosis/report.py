@@ -1,13 +1,15 @@
 """The report of a monitored run."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ignite_meters.diagnosis import page
 from ignite_meters.diagnosis.advice import what_next
 from ignite_meters.diagnosis.bottleneck import Bottleneck, judge
+from ignite_meters.diagnosis.console import encodable
 from ignite_meters.diagnosis.evidence import gather_evidence
 from ignite_meters.diagnosis.findings import find_faults
 from ignite_meters.diagnosis.parts import TITLES
@@ -27,6 +29,7 @@ class Local(NamedTuple):
     warmup: int
     iteration: int
     ended: str | None  # How the run ended, if it has.
+    faults: Sequence[str]  # Why parts of the monitor are off.
 
 
 class Report:
@@ -75,6 +78,7 @@ class Report:
             "training_seconds": training,
             "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),
             "shares": shares_of(counted),
+            **{unit: self._values.get(f"_all_{unit}") for unit in ("samples", "tokens")},
             **{f"{unit}_per_second": self._rate(unit, training) for unit in ("samples", "tokens")},
             "metrics": self._shown,
             "ranks": self._ranks(),
@@ -123,9 +127,10 @@ class Report:
         return sorted(found.values(), key=lambda step: -step["seconds"])[:3]
 
     def _notes(self) -> list[str]:
-        evidence, local, notes = self._evidence, self._local, []
-        if nonfinite := self._values.get("loss/nonfinite"):
-            notes.append(f"The loss was non-finite {nonfinite:.0f} time(s); those values are not in its average.")
+        evidence, local, notes = self._evidence, self._local, list(self._local.faults)
+        for name in self._values.get("_losses", ()):
+            if nonfinite := self._values.get(f"{name}/nonfinite"):
+                notes.append(f"The {name} was non-finite {nonfinite:.0f} time(s); those values are not in its average.")
         if not evidence.accounts:
             return notes
         covered = int(max(each.iteration for each in evidence.accounts))
@@ -163,6 +168,8 @@ class Report:
             return f"{len(self.findings)} finding{'s' * (len(self.findings) > 1)}. Bottleneck: {self.bottleneck}."
         if self._evidence.steps < _FEWEST_STEPS:
             return f"Too few steps were timed to judge. Bottleneck: {self.bottleneck}."
+        if self._local.faults and not self._evidence.mean_parts["forward"] and self._local.settings.has_model:
+            return f"Nothing was found, but the step could not be looked into. Bottleneck: {self.bottleneck}."
         healthy = f"Healthy: nothing that was measured is worth acting on. Bottleneck: {self.bottleneck}."
         return f"{healthy} {what_next(self._evidence, self._local.settings)}".strip()
 
@@ -170,7 +177,7 @@ class Report:
         return page.lay_out(self._headline(), self.to_dict(), self._values, self._local.warmup)
 
     def __str__(self) -> str:
-        return page.as_text(self._page())
+        return encodable(page.as_text(self._page()), sys.stdout)
 
     __repr__ = __str__
 

@@ -74,7 +74,6 @@ class RunTime(StepTime):
         super().__init__(warmup=warmup, **options)
         self.timer, self.host = self._step_timer, Host(self._step_timer)
         self.timer.on_meeting = self._ranks_met
-        self._node.listeners.append(self.host)
 
     @reinit__is_reduced
     def reset(self) -> None:
@@ -143,9 +142,7 @@ class RunTime(StepTime):
 
     def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
         commit_steps = super()._stage_notes(notes, same_ranks)
-        has_more = "course" in notes.entries  # Format version 1 has neither.
-        course = Course.load(notes.section("course")) if has_more else Course()
-        loader_starts = notes.count("loader_starts") if has_more else 0.0
+        course, loader_starts = Course.load(notes.section("course")), notes.count("loader_starts")
 
         def commit() -> None:
             commit_steps()

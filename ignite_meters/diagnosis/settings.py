@@ -47,5 +47,5 @@ def with_step(settings: Settings, hooks: StepHooks, is_on_gpu: bool) -> Settings
         uses_half_precision=hooks.uses_autocast or not dtypes.isdisjoint((torch.float16, torch.bfloat16)),
         is_compiled=any(map(is_compiled, hooks.models)),
         is_fused=all(group.get("fused", True) for group in groups),  # One without the option cannot be told to use it.
-        accumulation=max(1, hooks.accumulation),
+        accumulation=max(1, hooks.rounds.accumulation),
     )

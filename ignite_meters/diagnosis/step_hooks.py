@@ -2,8 +2,7 @@
 
 import contextlib
 import random
-import statistics
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -16,11 +15,12 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from ignite_meters.adapter.events import triggers_in
+from ignite_meters.diagnosis.rounds import Hook, Rounds
 from ignite_meters.distributed.world import has_peers
 from ignite_meters.timing import sections
 from ignite_meters.timing.position import Listener, Position
 from ignite_meters.timing.sections import AFTER_BACKWARD, BACKWARD, EXCHANGE, FORWARD, OPTIMIZER, STEP, Section
-from ignite_meters.timing.step_timer import LONGEST_FIRST_ROUND, StepTimer
+from ignite_meters.timing.step_timer import StepTimer
 from ignite_meters.torch_internals import after_backward, is_compiling
 from ignite_meters.tree.node import Node
 from ignite_meters.tree.selectors import entries_of
@@ -34,20 +34,6 @@ _COST_SHARE = 0.0003
 _MOST_UNDIVIDED = 0.02
 _MOST_SKIPPED_SHARE = 1 / 12  # Of the steps so far, so that even a short run has enough split ones to compare.
 _FIRST_STEPS, _MOST_SKIPPED = 32, 256
-
-
-class _Hook:
-    """Calls back, except in compiled code and in copies of the model, such as a saved one or a moving average."""
-
-    def __init__(self, callback: Callable[[Any], None] | None = None) -> None:
-        self._callback = callback
-
-    def __call__(self, *arguments: object) -> None:
-        if not is_compiling() and self._callback is not None:
-            self._callback(arguments[-1])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, ()
 
 
 def one_or_several(given: object, kind: type[T], subject: str) -> list[T]:
@@ -83,13 +69,18 @@ class StepHooks(Listener):
     """
 
     def __init__(
-        self, models: Sequence[nn.Module], optimizers: Sequence[Optimizer], timers: Sequence[StepTimer]
+        self,
+        models: Sequence[nn.Module],
+        optimizers: Sequence[Optimizer],
+        timers: Sequence[StepTimer],
+        iteration: Callable[[], int] = int,
     ) -> None:
+        self.rounds = Rounds(optimizers, iteration)
         self.models, self.optimizers, self._timers, self._timer = models, optimizers, timers, timers[0]
         self.uses_autocast = False
         for timer in timers:
             timer.counts_updates = bool(optimizers)
-        self._hooks: list[_Hook] = []  # Kept from run to run, since compiled code is dropped when they are freed.
+        self._hooks: list[Hook] = []  # Kept from run to run, since compiled code is dropped when they are freed.
         self._handles = defaultdict[str, list[RemovableHandle]](list)
         self._gradient_handles: dict[int, RemovableHandle] = {}
         self._random = random.Random(0)
@@ -100,38 +91,28 @@ class StepHooks(Listener):
         self._interrupted: dict[str, Section] = {}  # By the stages that are open, what each has interrupted.
         self._last_gradient: int | None = None
         self._is_replicated = False
-        self._steps = self._steps_since_update = self._backward_passes = self._next_split = 0
-        self._rounds: deque[int] = deque(maxlen=3)
-        self._is_split, self._is_in_a_section, self._never_accumulates = True, False, False
+        self._steps = self._backward_passes = self._next_split = 0
+        self._is_split, self._is_in_a_section = True, False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_hooks": [], "_handles": defaultdict(list), "_gradient_handles": {}}
 
     def listen(self, node: Node) -> None:
-        node.listeners.append(self)
+        """Be told when a step begins. The node must also have this among its listeners."""
         node.triggers += [(trigger, self._step_started) for trigger in triggers_in(Events.ITERATION_STARTED)]
-
-    @property
-    def accumulation(self) -> int:
-        """The steps of a usual round, or 0 if none was seen. An update may be skipped, or come early, now and then."""
-        return 1 if self._never_accumulates else statistics.median_high(self._rounds or [0])
-
-    def is_mid_round(self) -> bool:
-        """Say whether gradients are being accumulated. Ranks meet by this, so it must not depend on any timing."""
-        return not self._never_accumulates and 0 < self._steps_since_update < (self.accumulation or LONGEST_FIRST_ROUND)
 
     def run_started(self, position: Position) -> None:
         self.run_left(position)
         self._start_over()
         callbacks: list[Callable[[Any], None]] = [partial(self._begin, FORWARD), self._end_forward]
         callbacks += [partial(self._begin, OPTIMIZER), self._end_update]
-        self._hooks = self._hooks or [_Hook(callback) for callback in callbacks]
+        self._hooks = self._hooks or [Hook(self.guard.around(callback)) for callback in callbacks]
         self._hook_optimizers()
 
     def _step_started(self) -> None:
-        if self._is_split and FORWARD not in self._handles and self._hooks:
+        if self._is_split and FORWARD not in self._handles and self._hooks and not self.guard.is_off:
             for model in self.models:
-                with contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
+                with self.guard, contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
                     self._handles[FORWARD].append(model.register_forward_pre_hook(self._hooks[0]))
                     self._handles[FORWARD].append(model.register_forward_hook(self._hooks[1]))
 
@@ -146,9 +127,9 @@ class StepHooks(Listener):
             handle.remove()
 
     def step_ended(self, position: Position) -> None:
-        self._steps, self._steps_since_update = self._steps + 1, self._steps_since_update + 1
+        self._steps += 1
         if not self._is_split:
-            if self._steps >= self._next_split and not self.is_mid_round():
+            if self._steps >= self._next_split and not self.rounds.is_mid_round():
                 self._hook_optimizers()
                 self._set_split(True)
             return
@@ -158,10 +139,10 @@ class StepHooks(Listener):
             # With several backward passes in a step, as in a GAN, no one parameter is last in all of them.
             self._keep_gradient_hook(self._last_gradient if self._backward_passes == 1 else None)
         if self._steps == _FIRST_STEPS:
-            self._never_accumulates = not self.optimizers or list(self._rounds) == [1, 1, 1]
-        if not self.is_mid_round() and (skipped := self._steps_to_skip()):
+            self.rounds.stop_if_needless()
+        if not self.rounds.is_mid_round() and (skipped := self._steps_to_skip()):
             self._next_split = self._steps + skipped
-            self._unhook(*self._was_called & {OPTIMIZER} if self._never_accumulates else ())
+            self._unhook(*self._was_called & {OPTIMIZER} if self.rounds.never_accumulates else ())
             self._set_split(False)
 
     def _keep_gradient_hook(self, kept: int | None) -> None:
@@ -178,12 +159,18 @@ class StepHooks(Listener):
         if self._timer.undivided > _MOST_UNDIVIDED * in_steps:  # Some steps are unlike the others, so all must be seen.
             return 0
         wanted = totals[sections.AFTER_STEP, sections.METERS] / max(in_steps, 1e-9) / _COST_SHARE
-        most = min(wanted * max(1, self.accumulation), self._steps * _MOST_SKIPPED_SHARE, _MOST_SKIPPED)
+        most = min(wanted * max(1, self.rounds.accumulation), self._steps * _MOST_SKIPPED_SHARE, _MOST_SKIPPED)
         return int(most * self._random.uniform(0.5, 1.5))  # At random, or a cycle in the steps might always be missed.
 
     def _set_split(self, is_split: bool) -> None:
         self._is_split = is_split
         self._timer.timeline.mark([timer.set_split for timer in self._timers], is_split)
+
+    def give_up(self) -> None:
+        """Let the timers go on with whole steps."""
+        for timer in self._timers:
+            timer.counts_updates = False
+        self._set_split(True)
 
     def run_ended(self, position: Position) -> None:
         self.run_left(position)
@@ -213,21 +200,21 @@ class StepHooks(Listener):
             self._watch_gradients()
         # Unlike a hook on the module, these change nothing in the graph, and they go with it.
         for node in islice(_graph_nodes(output), _MOST_OUTPUTS):
-            node.register_prehook(self._begin_backward)
+            node.register_prehook(self.guard.around(self._begin_backward))
 
     def _watch_gradients(self) -> None:
         """Hook every parameter for one backward pass, to find the one whose gradient comes last."""
         if has_peers() and not self._gradient_handles:
             for index, parameter in enumerate(each for model in self.models for each in model.parameters()):
                 if parameter.requires_grad and type(parameter) is nn.Parameter:  # A sharded one gets its own later.
-                    self._is_replicated, hook = True, _Hook(partial(self._gradient_done, index))
+                    self._is_replicated, hook = True, Hook(self.guard.around(partial(self._gradient_done, index)))
                     self._gradient_handles[index] = parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
 
     def _begin_backward(self, _: object) -> None:
         if not is_compiling() and BACKWARD not in self._interrupted:
             self._backward_passes += 1
             self._begin(BACKWARD)
-            after_backward(self._gradients_done)
+            after_backward(self.guard.around(self._gradients_done))
 
     def _gradient_done(self, index: int, _: object) -> None:
         self._last_gradient = index
@@ -242,13 +229,8 @@ class StepHooks(Listener):
         # This was queued before the callback in which DDP waits for the others. What it queues comes after that.
         if self._is_replicated:
             self._begin_exchange()
-        after_backward(partial(self._end, BACKWARD, AFTER_BACKWARD))
+        after_backward(self.guard.around(partial(self._end, BACKWARD, AFTER_BACKWARD)))
 
     def _end_update(self, _: object) -> None:
         self._end(OPTIMIZER, sections.AFTER_OPTIMIZER)
-        timeline = self._timer.timeline
-        timeline.mark([timer.count_update for timer in self._timers])
-        if self._steps_since_update >= 0:  # Or else another optimizer has stepped in this step already.
-            is_in_step = timeline.open[0] in sections.IN_STEP
-            self._rounds.append(max(1, self._steps_since_update + is_in_step))
-            self._steps_since_update = -is_in_step
+        self._timer.timeline.mark([timer.count_update for timer in self._timers])

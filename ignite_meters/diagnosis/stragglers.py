@@ -58,7 +58,8 @@ class Stragglers(RowMeter):
         super().__init__(warmup, **options)
         self._step_timer.on_meeting, self._timeline = self._ranks_met, self._step_timer.timeline
         if models:
-            StepHooks(models, (), [self._step_timer]).listen(self._node)
+            self._node.listeners.append(hooks := StepHooks(models, (), [self._step_timer]))
+            hooks.listen(self._node)
 
     @reinit__is_reduced
     def reset(self) -> None:

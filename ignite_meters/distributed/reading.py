@@ -7,6 +7,7 @@ from ignite_meters.distributed.groups import Replicas, Sync
 from ignite_meters.distributed.layout import Address, Layout, Outline, Outlines, unite
 from ignite_meters.distributed.transport import Operation, Transport, current_transport
 from ignite_meters.distributed.world import rank_and_size
+from ignite_meters.guard import Guard
 from ignite_meters.states.accumulator import Accumulator, View, settle
 from ignite_meters.states.state import Pool, Share
 from ignite_meters.states.values import Array
@@ -79,6 +80,7 @@ class Query(NamedTuple):
     stats: tuple[str, ...]
     last: int | None
     sync: Sync
+    guard: Guard
 
 
 class Source(Protocol):
@@ -98,21 +100,29 @@ def read_merged(
     def shares() -> dict[Address, Share]:
         settle(query.accumulator for query in source.queries)
         mine, is_flawed = {}, False
-        for address, accumulator, stats, last, sync in source.queries:
-            if sync is True:
+        off: dict[str, float] = {}  # Without this rank's part, the merge of the others' would be a wrong number.
+        for address, accumulator, stats, last, sync, guard in source.queries:
+            if guard.fault is not None and sync is not False:
+                mine[address], off[f"off {address}"] = Share({}, (), None if sync is True else sync), 1.0
+            elif sync is True:
                 mine[address] = accumulator.share(stats, last)
             elif sync is not False:
                 is_member = transport.rank in sync
                 mine[address] = (accumulator.share(stats, last) if is_member else Share({}))._replace(group=sync)
                 is_flawed |= is_member and accumulator.refuses(accumulator)
         totals, slot, _ = signals or Share({})
-        return {**mine, _SIGNALS: Share({**totals, "flawed": float(is_flawed)}, slot)}
+        return {**mine, _SIGNALS: Share({**totals, **off, "flawed": float(is_flawed)}, slot)}
 
     layout, total = channel.exchange(transport, operation, shares, source.adopt)
     views, unpack = [], layout.unpacker(total)
-    for address, accumulator, _, last, sync in source.queries:
+    pooled = next(unpack(_SIGNALS, None))
+    is_any_off = any(name.startswith("off ") for name in pooled.totals)
+    for address, accumulator, _, last, sync, guard in source.queries:
         if sync is False:
             view = accumulator.view(last)
+        elif is_any_off and pooled.totals.get(f"off {address}"):
+            view = View(accumulator.state.blank(), 0.0, 0.0, False)
+            guard.follow("it failed on another rank, whose message says why.")
         else:
             pools = unpack(address, None if sync is True else sync)
             own = next(pools)
@@ -122,7 +132,6 @@ def read_merged(
         if view.negative or view.nonfinite:
             accumulator.raise_deferred(view)
         views.append(view)
-    pooled = next(unpack(_SIGNALS, None))
     if pooled.totals["flawed"]:  # That group has raised, and would leave this one waiting at the next report.
         raise ValueError(f"{operation} stops, because a meter refused the input of other ranks. Read their error.")
     return views, pooled

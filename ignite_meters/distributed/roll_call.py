@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-import warnings
 from collections.abc import Iterator
 
 from ignite_meters.distributed import world
 from ignite_meters.distributed.store import NoAnswerError, TimedStore
+from ignite_meters.guard import tell
 from ignite_meters.torch_internals import group_timeout
 
 WARN_AFTER = 10.0
@@ -87,7 +87,7 @@ class RollCall:
                     raise RuntimeError(f"{purpose} {news}, in vain. {ADVICE}")
                 if absent and waited >= WARN_AFTER and not warned:
                     warned = True
-                    warnings.warn(f"{purpose} has {news}. {ADVICE}", stacklevel=2)
+                    tell(f"{purpose} has {news}. {ADVICE}")
             time.sleep(min(_LONGEST_NAP, 0.0002 + waited / 10))
             newest = store.add("sheet", 0)
 

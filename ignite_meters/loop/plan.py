@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+from ignite_meters.guard import call_all
 from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.sections import AFTER_STEP
@@ -68,13 +69,16 @@ class Attachment:
         self.node, self.name, self.schedule = node, name, schedule
         self.owns_usage = owns_usage  # A formula's usage gives way to that of an operand which is attached itself.
         self.published: list[str] = []  # The keys of its latest result, if that was not one number.
+        # For a guest: the keys that are another metric's, and what it has left under the others.
+        self.foreign_keys: set[str] = set()
+        self.written: dict[str, Any] = {}
 
 
 def require_distinct_keys(attachments: Iterable[Attachment]) -> None:
-    owners: dict[str, Node] = {}
+    owners: dict[tuple[str, bool], Node] = {}
     for node, name in ((each.node, each.name) for each in attachments):
         for key in () if name is None else node.keys(name):
-            if (owner := owners.setdefault(key, node)) is not node:
+            if (owner := owners.setdefault((key, node.guest is None), node)) is not node:
                 raise ValueError(
                     f"{node.label}: the name {key!r} is already taken on this engine, by {owner.label}. "
                     "Pass another name to attach()."
@@ -106,6 +110,7 @@ class Announcer:
     def __init__(self, nodes: Iterable[Node], turn: str, position: Callable[[], Position], stage: str | None) -> None:
         ignoring = getattr(Listener, turn)
         listeners = [each for node in nodes for each in node.listeners if getattr(type(each), turn) is not ignoring]
+        listeners = [each for each in listeners if not each.guard.is_off]
         self._at_once: list[Callback] = []
         by_timeline: defaultdict[Timeline, list[Callback]] = defaultdict(list)
         for listener in listeners:
@@ -119,8 +124,8 @@ class Announcer:
         position = self._position and self._position()
         for timeline, methods in self._marks:
             timeline.mark(methods, position, self._stage)
-        for method in self._at_once:
-            method(position)
+        if self._at_once:
+            call_all(self._at_once, position)
 
 
 class Plan:
@@ -150,7 +155,7 @@ class Plan:
         for trigger, action in (pair for node in schedules for pair in node.triggers):
             self.before_handlers[trigger.moment].append(self._filtered(trigger, action))
         step_feeds: list[Feed] = []
-        for node, feed in feeds.items():
+        for node, feed in ((node, node.guard.around(feed)) for node, feed in feeds.items() if not node.guard.is_off):
             if (update := schedules[node].update).moment is Moment.STEP_END:
                 step_feeds.append(self._filtered(update, feed))
             else:
@@ -159,10 +164,11 @@ class Plan:
                 action = self._filtered(update, partial(Feeds([feed]).run_without_grad, None, trainer.step))
                 (self.before_handlers if is_closing else self.before_readers)[update.moment].append(action)
 
+        timers = [timer for timer in timers_of(*schedules) if not timer.guard.is_off]
         selectors, together = selectors_of(*schedules), Feeds(step_feeds)
         self.feed = together.run_without_grad if any(each.runs_user_code for each in selectors) else together.run
         self.reads_batch = any(selector.reads_batch for selector in selectors)
-        self.section_timelines = dict.fromkeys(each.timeline for each in timers_of(*schedules) if each.reads_sections)
+        self.section_timelines = dict.fromkeys(each.timeline for each in timers if each.reads_sections)
         self.step_ended = Announcer(schedules, "step_ended", position, AFTER_STEP)
         self.ranks_met = Announcer(schedules, "ranks_met", position, None)
         self.has_listeners = any(node.listeners for node in schedules)

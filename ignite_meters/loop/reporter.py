@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
 from ignite_meters.distributed.world import has_peers
@@ -12,10 +12,13 @@ from ignite_meters.loop.intervals import end_intervals
 from ignite_meters.loop.peers import Meeting, Peers, Status
 from ignite_meters.loop.plan import Attachment, Schedule, Trainer
 from ignite_meters.loop.publishing import Publisher, ReportGroup
+from ignite_meters.states.state import Pool
 from ignite_meters.timing.position import Moment, Position
 from ignite_meters.timing.timeline import Clock
 from ignite_meters.tree.node import Node, timers_of, walk
 from ignite_meters.tree.stopwatch import StopwatchLeaf
+
+T = TypeVar("T")
 
 _CPU_CLOCKS = (time.process_time, time.thread_time)
 
@@ -38,7 +41,9 @@ class Reporter:
         self._registered = self._registered or Peers(self._clear_epoch, self._meeting)
 
     def follow(self, attachments: Sequence[Attachment], schedules: Mapping[Node, Schedule]) -> None:
-        named = [each for each in attachments if each.name is not None]
+        named = [
+            each for each in attachments if each.name is not None and not (each.node.guest and each.node.guest.is_off)
+        ]
         by_moment: defaultdict[Hashable, list[Attachment]] = defaultdict(list)
         for each in named:
             moment = each.schedule.publish.moment
@@ -53,6 +58,11 @@ class Reporter:
             for moment, members in by_moment.items()
         }
 
+        self._guests = [each for each in named if each.node.guest is not None]
+        if self._guests:
+            taken = {key for each in named if each not in self._guests for key in each.node.keys(each.name or "")}
+            for guest in self._guests:
+                guest.foreign_keys |= taken | self._trainer.keys_of_others()
         self._synced = [each for each in named if each.node.sync is not False]
         if self._synced:
             self.register()
@@ -79,11 +89,31 @@ class Reporter:
     def merges(self) -> bool:
         return self._peers is not None
 
+    @property
+    def has_only_guests(self) -> bool:
+        return all(each in self._guests for each in self._synced)
+
+    def _with_peers(self, exchange: Callable[[Peers], T]) -> T | None:
+        """Make an exchange if there are other ranks. Where it fails, guests go off and the training goes on."""
+        if self._peers is None:
+            return None
+        try:
+            if not has_peers():
+                raise RuntimeError("The process group was destroyed during the run, so the meters cannot be merged.")
+            return exchange(self._peers)
+        except RuntimeError as error:
+            if not self.has_only_guests:
+                raise
+            self._peers = None
+            for guest in filter(None, (each.node.guest for each in self._synced)):
+                guest.catch(error)
+            return None
+
     def _greet_peers(self) -> None:
         """Meet the other ranks once in each run. A handler of its start may be what makes their group."""
         self._find_peers()
         if self._peers is not None and not self._has_greeted:
-            self._peers.greet()
+            self._with_peers(Peers.greet)
             self._has_greeted = True
 
     def begin_run(self) -> None:
@@ -94,6 +124,8 @@ class Reporter:
     def begin_epoch(self) -> None:
         if self._is_first:
             self._greet_peers()
+            for guest in self._guests:  # What an earlier run or a checkpoint has left is nobody's.
+                guest.written = dict(self._trainer.metrics())
         self.cadence.begin_interval()
 
     def after_step(self, iteration: int) -> None:
@@ -122,9 +154,9 @@ class Reporter:
         if self._peers is not None and any(publisher.communicates for publisher in due):
             agrees = auto and self._shares_pace
             pace, rules = self.cadence.measurements() if agrees else (), [each.rule for each in scheduled]
-            views, signals = self._peers.exchange_live(self._live, Status.RUNNING, pace, rules)
+            views, signals = self._exchange_live(Status.RUNNING, pace, rules)
             self._publish(due, views)
-            if agrees:
+            if agrees and signals is not None:
                 self.cadence.agree(signals.slots.values())
         else:
             self._publish(due, None)
@@ -148,6 +180,8 @@ class Reporter:
         _end_intervals(due)
 
     def close_run(self, in_epoch: bool) -> None:
+        if self._peers is not None and not has_peers():
+            return  # A handler of the last epoch has destroyed the group. The values stand.
         status = Status.RUN_OVER if in_epoch else Status.LEFT_BEHIND
         while True:
             others_may_go_on = self._report_live(status)
@@ -161,22 +195,24 @@ class Reporter:
         at_moment = [publisher for publisher in group.publishers if publisher.trigger.moment == moment]
         return [publisher for publisher in at_moment if self._trainer.passes(publisher.trigger)]
 
+    def _exchange_live(self, status: Status, *more: Any) -> tuple[Views | None, Pool | None]:
+        return self._with_peers(lambda peers: peers.exchange_live(self._live, status, *more)) or (None, None)
+
     def _report_live(self, status: Status) -> bool:
         """Publish once all ranks have ended the epoch, and say whether some may begin another."""
-        views, signals = (None, None) if self._peers is None else self._peers.exchange_live(self._live, status)
+        views, signals = self._exchange_live(status)
         self._publish(self._live.publishers, views)
         return signals is not None and signals.totals[Status.EPOCH_OVER.value] > 0
 
     def _report(self, group: ReportGroup, due: Sequence[Publisher]) -> None:
-        peers = self._peers if group.communicates else None
-        self._publish(due, None if peers is None else peers.exchange(group)[0])
+        self._publish(due, self._with_peers(lambda peers: peers.exchange(group)[0]) if group.communicates else None)
 
     def _publish(self, due: Sequence[Publisher], merged: Views | None) -> None:
         for publisher in due:
             publisher.publish(merged, self._trainer.metrics())
             for node, sink in publisher.sinks:
                 if node.latest is not None:
-                    sink.write(self._position(), node.latest.values)
+                    sink.guard.around(sink.write)(self._position(), node.latest.values)
 
 
 def _end_intervals(publishers: Sequence[Publisher]) -> None:

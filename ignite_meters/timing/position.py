@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from enum import Enum
 from typing import Any, NamedTuple
 
+from ignite_meters.guard import UNGUARDED
+
 
 class Position(NamedTuple):
     """Where a run is. Epochs and iterations count from 1, and what is not known yet is None."""
@@ -50,6 +52,8 @@ class Trigger(NamedTuple):
 
 class Listener:
     """Follows a run. The first five methods mean what those of ``TimeMeter`` do, but come at once."""
+
+    guard = UNGUARDED
 
     def run_started(self, position: Position) -> None: ...
     def epoch_started(self, position: Position) -> None: ...

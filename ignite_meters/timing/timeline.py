@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from ignite_meters.guard import call_all
 from ignite_meters.timing.device import is_capturing
 from ignite_meters.timing.sections import BEFORE_RUN, DATA, LOADER_START, Section
 
@@ -69,8 +70,7 @@ class Timeline:
         """Have each callback called with ``argument`` while ``now`` is this instant. A stage may begin with it."""
         if not self.defers:
             self.now = self.clock()
-            for callback in callbacks:
-                callback(argument)
+            call_all(callbacks, argument)
             return
         self.open = self.open if stage is None else (stage, self.open[1])
         self._pending.append((self._stamp(), self.open, callbacks, argument))
@@ -104,8 +104,8 @@ class Timeline:
                         self.totals[self.section] += now - self.now
                         self.now = now
                     self.section = section
-                    for callback in callbacks:
-                        callback(argument)
+                    if callbacks:
+                        call_all(callbacks, argument)
             finally:
                 self._is_flushing = False
 

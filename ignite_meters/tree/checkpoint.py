@@ -36,7 +36,12 @@ def take_snapshot(root: Node) -> Snapshot:
 
 
 def _snapshot(node: Node) -> Snapshot:
-    sync = node.sync
+    sync, parts = node.sync, {}
+    for name, edge in node.children.items():
+        # A part of monitor that is off, or fails now, is left out. A composite is whole, or is left out itself.
+        snapshot = _snapshot if edge.child.guard is node.guard else edge.child.guard.around(_snapshot)
+        if edge.child.edge is edge and (part := snapshot(edge.child)) is not None:
+            parts[name] = part
     return {
         "meter": node.spec.kind,
         "group": 0 if isinstance(sync, bool) else sync[0] if rank_and_size()[0] in sync else None,
@@ -44,7 +49,7 @@ def _snapshot(node: Node) -> Snapshot:
         "epoch_ended": node.progress.ended,
         **_accumulator_of(node).dump(),
         "notes": node.dump_notes(),
-        "parts": {name: _snapshot(edge.child) for name, edge in node.children.items() if edge.child.edge is edge},
+        "parts": parts,
     }
 
 

@@ -12,6 +12,7 @@ from weakref import WeakSet
 from ignite_meters.distributed.groups import Sync
 from ignite_meters.distributed.origin import Birthplace, Origin
 from ignite_meters.distributed.world import has_peers
+from ignite_meters.guard import UNGUARDED, Guard
 from ignite_meters.states.saved import Commit, Saved
 from ignite_meters.timing.position import Listener, Trigger
 from ignite_meters.timing.timer import Timer
@@ -72,6 +73,9 @@ class Progress:
 class Node:
     """What all nodes have. A ``Leaf`` adds numbers of its own, and the other kinds say how children make a value."""
 
+    guard = UNGUARDED
+    # A guest leaves the keys of other metrics alone, and turns this guard off if the other ranks cannot be reached.
+    guest: Guard | None = None
     step_cost = 0.0  # Seconds per step that every="auto" is to take off its budget for reports.
     is_mid_round: Callable[[], bool] | None = None  # Says when every="auto" is to wait for an optimizer step.
     is_timed_by_user = False  # Whether an epoch's last handlers may still add to it.
@@ -249,7 +253,8 @@ def restart(node: Node) -> None:
     """Begin a new period, through the meter's own ``reset``."""
     node.is_restarting = True
     try:
-        (node if node.face is None else node.meter).reset()
+        with node.guard:
+            (node if node.face is None else node.meter).reset()
     finally:
         node.is_restarting = False
 

@@ -63,7 +63,7 @@ class Request(NamedTuple):
 def read_of(node: Node, request: Request) -> Read:
     """Give the node's reader or, if a user's subclass overrides ``compute``, one that calls that."""
     if (face := node.face) is None or request.stat is not None or not face.overrides("compute"):
-        return node.reader(request)
+        return node.guard.around(node.reader(request))
     lent: dict[Accumulator[Any], int] = {}
     read_plainly, is_report = node.reader(request._replace(lent=lent)), request.occasion.endswith("report")
     if request.lent is not None:
@@ -94,7 +94,8 @@ class Reader:
         self._accumulators = [query.accumulator for query in self.queries]
         nodes = dict.fromkeys(walk(*(root for _, root in self._roots)))
         self._timelines = dict.fromkeys(timer.timeline for timer in timers_of(*nodes) if timer.timeline.defers)
-        self._to_flush: list[Any] = [*self._timelines, *(node for node in nodes if type(node).flush is not Node.flush)]
+        self._flushes = [timeline.flush for timeline in self._timelines]
+        self._flushes += [node.guard.around(node.flush) for node in nodes if type(node).flush is not Node.flush]
 
     def wait_for_devices(self) -> None:
         for timeline in self._timelines:
@@ -102,11 +103,11 @@ class Reader:
         settle(self._accumulators)
 
     def flush(self) -> None:
-        for each in self._to_flush:
-            each.flush()
+        for flush in self._flushes:
+            flush()
 
     def local_views(self, refuses_bad_input: bool = True) -> Views:
-        if self._to_flush:
+        if self._flushes:
             self.flush()
         accumulators, last = self._accumulators, self._request.last
         for accumulator in accumulators:
@@ -131,7 +132,7 @@ def _query(path: Path, leaf: Any, stats: tuple[str, ...], request: Request) -> Q
     chosen = [f"{name}={value}" for name, value in options.items() if value]
     chosen += [] if policy == "propagate" else [f"nonfinite={policy}"]
     description = f"{leaf.spec.kind}{leaf.accumulator.state.settings()} ({', '.join(chosen)})"
-    return Query(Address(path, description), leaf.accumulator, stats, request.last, sync)
+    return Query(Address(path, description), leaf.accumulator, stats, request.last, sync, leaf.guard)
 
 
 def peek(node: Node, stat: Stat | None, build: Callable[[Request], Read]) -> Any:
@@ -152,8 +153,13 @@ def compute(node: Node, request: Request, channel: Callable[[], Channel]) -> Any
         views, _ = read_merged(reader, channel(), Operation(node.label, "compute()", node.origin))
     else:
         views = reader.local_views()
-    result, stat = reader.reads[0](views), request.stat or node.spec.stat
-    if result is not None or set(names_in(stat)) - ZERO_WITHOUT_DATA or any(view.state.count for view in views):
+    result, stat = node.guard.around(reader.reads[0])(views), request.stat or node.spec.stat
+    if (
+        result is not None
+        or node.guard.is_off
+        or set(names_in(stat)) - ZERO_WITHOUT_DATA
+        or any(view.state.count for view in views)
+    ):
         return result
     zero = rounded(0.0, node.ndigits)
     return zero if isinstance(stat, str) else dict.fromkeys(stat, zero)

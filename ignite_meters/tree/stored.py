@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ignite_meters.states.saved import Saved, dump_table
 
-VERSION = 2
+VERSION = 3
 
 Snapshot = dict[str, Any]
 
@@ -41,10 +41,23 @@ def unpack_state(state: Mapping[str, Any], label: str) -> Unpacked:
     else:
         key = next((key for key in state if re.fullmatch(r"rank \d+", str(key))), "ranks")
         only_rank, snapshots = None if key == "ranks" else int(key.split()[1]), saved.take(key, tuple, list)
+    snapshots = [_from_version_2(each) for each in snapshots] if version <= 2 else snapshots
     saved.require(world_size >= 1 and len(snapshots) == (world_size if only_rank is None else 1), "ranks are missing")
     saved.require(only_rank is None or only_rank >= 0, f"the rank is {only_rank}")
     checked = [Saved(each, f"the state of rank {index}") for index, each in enumerate(snapshots)]
     return Unpacked(checked, world_size, only_rank)
+
+
+def _from_version_2(snapshot: object) -> Snapshot:
+    """A monitor had no totals. They begin with the counts of its rates over the run, which lack the warm-up."""
+    saved = Saved(snapshot)
+    parts = {name: _from_version_2(part) for name, part in saved.section("parts").entries.items()}
+    for unit in ("samples", "tokens") if "history" in saved.section("notes").entries else ():
+        if (rate := parts.get(f"_{unit}")) is not None:
+            items, count = map(Saved(rate).section("state").number, ("items", "count"))
+            state = {"sum": items, "weight": count, "count": count, "latest": 0.0}
+            parts[f"_all_{unit}"] = {**rate, "meter": "Sum", "state": state, "notes": {}}
+    return {**saved.entries, "parts": parts}
 
 
 def _from_version_1(snapshot: object) -> Snapshot:
@@ -70,7 +83,8 @@ def _step_time_from_version_1(notes: Saved) -> dict[str, Any]:
         key: [[*section, seconds] for section, seconds in zip(sections, row, strict=False)]
         for key, (row,) in tables.items()
     }
-    return {**notes.entries, **listed}
+    course = {"steps_per_block": 1, "parts": [], "blocks": dump_table([], 2)}  # These two are read by a monitor only.
+    return {**notes.entries, **listed, "course": course, "loader_starts": 0.0}
 
 
 def _stragglers_from_version_1(notes: Saved) -> dict[str, Any]:

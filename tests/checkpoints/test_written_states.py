@@ -1,4 +1,4 @@
-"""What is saved today is format version 2, entry for entry, and what earlier versions saved loads whole.
+"""What is saved today is format version 3, entry for entry, and what earlier versions saved loads whole.
 
 Each sample holds ``{1: [write(0)], 2: [write(0), write(1)]}`` from a release of its version. It is never made again.
 """
@@ -95,14 +95,14 @@ def read_sample(version):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_what_is_written_equals_the_sample(ranks):
-    written, expected = entries(run_ranks(write, 2) if ranks == 2 else [write(0)]), entries(read_sample(2)[ranks])
+    written, expected = entries(run_ranks(write, 2) if ranks == 2 else [write(0)]), entries(read_sample(3)[ranks])
     assert written.keys() == expected.keys()
     differing = {path: (leaf, expected[path]) for path, leaf in written.items() if leaf != expected[path]}
     assert {path: pair for path, pair in differing.items() if pair[0] != pytest.approx(pair[1], nan_ok=True)} == {}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_numbers_in_the_sample_load_whole(version, clock):
     def named(path):
         return tuple("ranks" if key == "rank 0" else key for key in path)  # As version 1 has a rank's own snapshot.
@@ -113,4 +113,6 @@ def test_the_numbers_in_the_sample_load_whole(version, clock):
     for states in read_sample(version)[1][0]:
         for name, meter in make_meters(clock).items():
             meter.load_state_dict(states[name])
-            assert numbers(meter.state_dict()) == numbers(states[name]), name
+            loaded, saved = numbers(meter.state_dict()), numbers(states[name])
+            is_new = {path: version < 3 and not {"_all_samples", "_all_tokens"}.isdisjoint(path) for path in loaded}
+            assert {path: leaf for path, leaf in loaded.items() if not is_new[path]} == saved, name

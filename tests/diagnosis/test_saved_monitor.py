@@ -30,5 +30,6 @@ def test_version_1_loads_whole(clock):
     report = run.report().to_dict()
     assert etas[0] == pytest.approx(16 + 2 * 5)
     assert (report["steps"], report["validation_seconds"], report["tokens_per_second"]) == pytest.approx((30, 15, 100))
+    assert (report["samples"], report["tokens"]) == (120, 3000)
     assert (metrics["loss"], metrics["mfu"], *shares(metrics)) == pytest.approx((2, 0.25, 0.25, 0.75, 0))
     assert len(run.plot().axes[1].lines[0].get_xdata()) == 30

@@ -1,0 +1,71 @@
+"""Shares stderr with the user's own prints, log records and bars."""
+
+import sys
+from functools import partial
+from typing import Any
+
+from tqdm import tqdm
+
+
+def is_interactive() -> bool:
+    stream = sys.stderr
+    return stream is not None and (stream.isatty() or type(stream).__module__.startswith("ipykernel"))
+
+
+def encodable(text: str, stream: Any) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def write_line(text: str) -> None:
+    """Write a line that stays, above any of the user's bars."""
+    tqdm.write(encodable(text, sys.stderr), file=sys.stderr)
+    sys.stderr.flush()
+
+
+class StatusLine:
+    """A line on stderr that is drawn over and over, and gives way to anything else that is written to the terminal.
+
+    While it is open, it stands in for the ``write`` of the streams themselves. Replacing ``sys.stderr`` would miss the
+    log handlers that hold the stream already.
+    """
+
+    def __init__(self) -> None:
+        self._stream, self._shown, self._is_free = sys.stderr, 0, True
+        streams: list[Any] = [sys.stderr, *([sys.stdout] if sys.stdout is not None and sys.stdout.isatty() else [])]
+        self._write = sys.stderr.write
+        self._watched = [(stream, vars(stream).get("write")) for stream in dict.fromkeys(streams)]
+        for stream, _ in self._watched:
+            stream.write = partial(self._give_way, stream.write)
+
+    def _give_way(self, write: Any, text: str) -> Any:
+        if text:
+            self._clear()
+            self._is_free = text[-1] in "\r\n"
+        return write(text)
+
+    def _clear(self) -> None:
+        shown, self._shown = self._shown, 0
+        if shown:
+            self._write(f"\r{' ' * shown}\r")
+            self._stream.flush()
+
+    def draw(self, text: str) -> None:
+        if self._is_free:  # Or else the cursor is in another bar, or in a line that is not finished.
+            self._write(f"\r{encodable(text, self._stream):<{self._shown}}")
+            self._stream.flush()
+            self._shown = len(text)
+
+    def keep(self) -> None:
+        """Leave what is shown where it is."""
+        if self._shown:
+            self._shown = 0
+            self._write("\n")
+
+    def close(self) -> None:
+        for stream, before in self._watched:
+            if before is None:
+                vars(stream).pop("write", None)
+            else:
+                stream.write = before
+        self.keep()

@@ -1,0 +1,53 @@
+"""Finds the losses in outputs that have no key named "loss"."""
+
+from collections.abc import Collection, Sequence
+from typing import cast
+
+from ignite_meters.diagnosis.probes import FirstOf, Probe, is_one_number
+from ignite_meters.guard import Guard
+from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
+from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timer import Timer
+from ignite_meters.tree.node import node_of
+from ignite_meters.tree.selectors import Step, entries_of
+
+# A GAN may update one of its models only every few steps.
+_STEPS_SEARCHED = 100
+_MOST_LOSSES = 16
+_ADVICE = "Say where it is with loss=, which takes a key, several keys or a function of the output, or pass loss=None."
+
+
+def loss_probe(name: str, selector: object) -> Probe:
+    return Probe(
+        Guard("the loss" if name == "loss" else f"the loss {name!r}", _ADVICE), selector, "loss", is_count=False
+    )
+
+
+def loss_average(probe: Probe | None, weights: Sequence[Probe], clock: Clock) -> AverageLeaf:
+    node = cast(AverageLeaf, node_of(RunningAverage(probe, weight=FirstOf(weights), debias=True, nonfinite="skip")))
+    node.publishes_nonfinite = True
+    node.listeners.append(Timer(clock, "auto"))  # Its updates wait on the timeline, which a read must therefore flush.
+    return node
+
+
+class LossSearch:
+    """Looks through the first outputs for keys that contain "loss", in any letter case."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.is_over = False
+        self._steps = 0
+
+    def finds_more(self, step: Step, taken: Collection[str]) -> bool:
+        self._steps += 1
+        entries = entries_of(step.keyed) or {}
+        self.is_over = "loss" in entries or self._steps >= _STEPS_SEARCHED
+        if "loss" in entries:
+            return False
+        new = [
+            name
+            for name, value in step.flat("monitor").items()
+            if "loss" in name.lower() and name not in self.names and name not in taken and is_one_number(value)
+        ][: _MOST_LOSSES - len(self.names)]
+        self.names += new
+        return bool(new)

@@ -1,0 +1,96 @@
+"""Keeps a fault in one of ``monitor``'s parts from reaching the training.
+
+Nodes and listeners have a ``guard``, and whatever calls them does so under it. A plan leaves out those that are off.
+A user's own meters have ``UNGUARDED``, which lets everything through.
+"""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+
+def tell(message: str) -> None:
+    """Warn without raising, even where warnings are errors or stderr is gone."""
+    with contextlib.suppress(Exception):
+        try:
+            warnings.warn(message, stacklevel=3)
+        except Warning:
+            sys.stderr.write(f"{message}\n")
+
+
+class Guard:
+    """A switch for one part. The first fault turns it off for good, with one message."""
+
+    def __init__(self, part: str, advice: str = "") -> None:
+        self.part, self._advice = part, advice
+        self.fault: str | None = None
+        self.when_off: list[Callable[[], object]] = []
+
+    @property
+    def is_off(self) -> bool:
+        return self.fault is not None
+
+    def catch(self, error: Exception) -> None:
+        self.turn_off(f"{type(error).__name__}: {error}".rstrip(".") + ".")
+
+    def explain(self, reason: str) -> str:
+        return f"monitor leaves out {self.part}: {reason} {self._advice}".rstrip()
+
+    def turn_off(self, reason: str) -> None:
+        if self.fault is None:
+            self.follow(reason)
+            tell(self.explain(reason))
+
+    def follow(self, reason: str = "") -> None:
+        """Go off without a message, since the fault has had one. A ``reason`` is for the report."""
+        actions, self.fault = () if self.is_off else self.when_off, self.fault or (reason and self.explain(reason))
+        for action in actions:
+            with contextlib.suppress(Exception):
+                action()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if is_fault := isinstance(error, Exception):  # Ctrl-C is none.
+            self.catch(error)
+        return is_fault
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Give the function under this guard. It returns None once the part is off."""
+
+        def guarded(*arguments: object) -> Any:
+            try:
+                return function(*arguments) if self.fault is None else None
+            except Exception as error:
+                self.catch(error)
+
+        return guarded
+
+
+class _Unguarded(Guard):
+    def __reduce__(self) -> str:
+        return "UNGUARDED"
+
+    def catch(self, error: Exception) -> None:
+        raise error
+
+    def __exit__(self, *_: object) -> Literal[False]:
+        return False
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+
+UNGUARDED: Guard = _Unguarded("")
+
+
+def call_all(methods: Iterable[Callable[[Any], object]], argument: object) -> None:
+    """Call methods, each under its owner's guard. Unlike ``around``, this costs nothing until one of them raises."""
+    for method in methods:
+        try:
+            method(argument)
+        except Exception as error:
+            getattr(getattr(method, "__self__", None), "guard", UNGUARDED).catch(error)
