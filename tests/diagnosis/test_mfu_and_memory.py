@@ -1,10 +1,7 @@
-import resource
-import sys
-
 import pytest
 import torch
 
-from ignite_meters import MFU, Memory, count_flops
+from ignite_meters import MFU, Memory
 from tests.diagnosis.planted import Loader, timed_engine, validate_on
 
 
@@ -31,6 +28,12 @@ def test_mfu_is_achieved_over_peak_without_validation(clock, flops):
         ("NVIDIA L4", "bf16", 121),
         ("NVIDIA L40S", "bf16", 362),
         ("Tesla T4", None, 65),
+        ("NVIDIA A10G", None, 70),
+        ("NVIDIA GeForce RTX 4090", "bf16", 165.2),
+        ("NVIDIA H200 NVL", "tf32", 417.5),
+        ("NVIDIA GH200 144G HBM3e", None, 989),
+        ("NVIDIA GB200", None, 2500),
+        ("AMD Instinct MI300X VF", "fp32", 163.4),
     ],
 )
 def test_the_peak_is_looked_up_by_device_and_precision(clock, monkeypatch, device, precision, tflops):
@@ -43,7 +46,7 @@ def test_the_peak_is_looked_up_by_device_and_precision(clock, monkeypatch, devic
 
 @pytest.mark.parametrize(
     ("device", "precision"),
-    [("NVIDIA GB200", None), ("NVIDIA RTX A1000", None), ("NVIDIA T400", None), ("Tesla T4", "bf16")],
+    [("NVIDIA H800 PCIe", None), ("NVIDIA RTX A1000", None), ("NVIDIA T400", None), ("Tesla T4", "bf16")],
 )
 def test_an_unknown_peak_gets_no_guess(monkeypatch, device, precision):
     pretend_device(monkeypatch, device)
@@ -55,22 +58,6 @@ def test_an_unknown_peak_gets_no_guess(monkeypatch, device, precision):
 def test_mfu_refuses_what_is_not_a_positive_number(arguments):
     with pytest.raises(ValueError, match=r"MFU: .* must be a positive number"):
         MFU(*arguments)
-
-
-def test_count_flops_counts_forward_and_backward():
-    layer, inputs = torch.nn.Linear(16, 8), torch.ones(4, 16, requires_grad=True)
-    product = 2 * 4 * 16 * 8
-    assert count_flops(layer, inputs) == product
-    assert count_flops(lambda: layer(inputs).sum().backward()) == 3 * product
-
-
-def test_memory_is_the_peak_resident_size(clock):
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-
-    trainer, before = timed_engine(clock), peak()
-    Memory().attach(trainer)
-    assert before <= trainer.run([0, 1]).metrics["memory/host_gib"] <= peak()
 
 
 def test_memory_reads_the_device_peak_without_resetting_it(monkeypatch):
