@@ -1,8 +1,9 @@
 """Throughput, running averages, windows and stopwatches for PyTorch-Ignite, right on any number of workers."""
 
 from ignite_meters.diagnosis.eta import ETA
+from ignite_meters.diagnosis.flops import count_flops
 from ignite_meters.diagnosis.memory import Memory
-from ignite_meters.diagnosis.mfu import MFU, count_flops
+from ignite_meters.diagnosis.mfu import MFU
 from ignite_meters.diagnosis.monitoring import Monitor, monitor
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.step_time import StepTime

@@ -1,13 +1,17 @@
 """Everything that relies on PyTorch's private parts. ``tests/test_ignite_internals.py`` checks what it can of them."""
 
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
@@ -36,6 +40,101 @@ def watch_compiles(callback: Callable[[bool], None]) -> Callable[[], None] | Non
                 callbacks.remove(function)
 
     return stop
+
+
+@contextmanager
+def running_uncompiled() -> Iterator[None]:
+    """Keep the compiler out. Code that it meets under a dispatch mode, or while disabled, it skips for good."""
+    if hasattr(torch.compiler, "set_stance"):
+        with torch.compiler.set_stance("force_eager"):
+            yield
+        return
+    # Before PyTorch 2.6 there is no such switch, but compiled code turns the compiler on through one function.
+    from torch._dynamo import eval_frame
+
+    name = "_maybe_set_eval_frame" if hasattr(eval_frame, "_maybe_set_eval_frame") else "set_eval_frame"
+    turn_on = getattr(eval_frame, name)
+    setattr(eval_frame, name, lambda callback: None)
+    try:
+        yield
+    finally:
+        setattr(eval_frame, name, turn_on)
+
+
+class Operation(NamedTuple):
+    """One call of an operator, such as ``aten::mm``."""
+
+    operator: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    result: Any
+
+    @property
+    def name(self) -> str:
+        return f"{self.operator.namespace}::{self.operator.__name__.partition('.')[0]}"
+
+    def registered_flops(self) -> int | None:
+        """Apply the formula that ``register_flop_formula`` was given for this operator, if any."""
+        from torch.utils.flop_counter import flop_registry  # It takes a while to import.
+
+        packet = getattr(self.operator, "overloadpacket", None)
+        if (formula := flop_registry.get(packet, flop_registry.get(self.operator))) is None:  # The latter in 2.2.
+            return None
+        parameters = inspect.signature(flop_registry[torch.ops.aten.mm], follow_wrapped=False).parameters
+        result_name = "out_val" if "out_val" in parameters else "out"
+        return int(formula(*self.args, **{**self.kwargs, result_name: self.result}))
+
+
+class OperationWatcher(TorchDispatchMode):
+    """Within a ``with`` block, calls back after each operation on this rank's own tensors, in backward passes too."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, callback: Callable[[Operation], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._callback, self._users_fake_mode = callback, _fake_mode()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Sequence[type], args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            return NotImplemented  # A wrapper such as DTensor goes first, and comes back with the tensors inside it.
+        if _is_composite(func) and not any(isinstance(arg, torch.Tensor) and arg.is_nested for arg in args):
+            with self:  # Autograd would have taken it apart, but inference mode skips autograd.
+                return func.decompose(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if _fake_mode() is self._users_fake_mode:  # DTensor tries operations out on fake tensors, to learn shapes.
+            self._callback(Operation(func, args, kwargs, result))
+        return result
+
+
+def _fake_mode() -> object:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+
+
+def _is_composite(operator: Any) -> bool:
+    name, key = operator.name(), torch._C.DispatchKey.CompositeImplicitAutograd
+    is_known = "::" in name and torch._C._dispatch_has_kernel(name)
+    return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+
+
+def is_recomputing() -> bool:
+    """Say whether activation checkpointing is running a forward pass again, further up this thread's stack.
+
+    Grad mode cannot tell: it is also on in a backward pass with ``create_graph``, and off in a frozen part of a block.
+    """
+    callee: FrameType = sys._getframe()
+    while (frame := callee.f_back) is not None:
+        if frame.f_code.co_name == "recompute_fn" and frame.f_globals["__name__"] == "torch.utils.checkpoint":
+            return True
+        # The reentrant kind, whose name other libraries' versions keep, runs the forward and then the real backward.
+        if frame.f_code.co_name == "backward" and callee.f_code.co_name not in ("backward", "grad"):
+            backward = getattr(frame.f_globals.get("CheckpointFunction"), "backward", None)
+            if backward is not None and inspect.unwrap(backward).__code__ is frame.f_code:
+                return True
+        callee = frame
+    return False
 
 
 def default_store() -> Any:

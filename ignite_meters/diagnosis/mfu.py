@@ -1,7 +1,7 @@
 """Model FLOPs utilisation."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any, Literal
@@ -26,24 +26,6 @@ Precision = Literal["bf16", "fp16", "tf32", "fp32"]
 
 class UnknownPeakError(ValueError):
     """The device's peak rate is not in the table."""
-
-
-def count_flops(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> int:
-    """Run ``step(*args, **kwargs)`` once, and count its FLOPs with PyTorch's ``FlopCounterMode``.
-
-    Include the backward pass. Only matrix products, convolutions and attention are counted, as is usual for MFU.
-
-    Examples:
-        >>> layer = torch.nn.Linear(8, 4, bias=False)
-        >>> count_flops(lambda: layer(torch.ones(2, 8)).sum().backward())
-        256
-    """
-    from torch.utils.flop_counter import FlopCounterMode  # It takes a while to import.
-
-    counter = FlopCounterMode(display=False)
-    with counter:
-        step(*args, **kwargs)
-    return int(counter.get_total_flops())
 
 
 def _peak_of(device: torch.device | None, precision: Precision | None) -> float:
