@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import torch
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
 
 from ignite_meters.meters.base import Meter
+from ignite_meters.states.accumulator import settle
 from ignite_meters.states.recent import Recent
 from ignite_meters.states.sketch import Sketch
 from ignite_meters.states.totals import Totals
-from ignite_meters.states.values import MAX_WINDOW
+from ignite_meters.states.values import MAX_WINDOW, to_tensor
 from ignite_meters.tree.options import PERCENTILES, Options, StatLike, SyncLike, check_whole
 from ignite_meters.tree.selectors import SelectorLike
 
@@ -130,3 +132,9 @@ class Window(Meter):
     def local(self, stat: StatLike = None, *, last: int | None = None) -> Any:
         """Give this rank's value, without communicating. Any thread may call it."""
         return self._read("peek", stat, False, last)
+
+    def history(self) -> torch.Tensor:
+        """Give a CPU copy of the values in this rank's window, oldest first, without communicating."""
+        settle([self._accumulator])
+        values, _ = self._accumulator.state.window()
+        return to_tensor(values)

@@ -68,7 +68,7 @@ def float_rounder(ndigits: int | None) -> Callable[[float], Any] | None:
 def render(value: Any, spec: str = "") -> str:
     """Show a number with four significant digits, but a large one whole, and a tensor element by element."""
     if isinstance(value, torch.Tensor):
-        value = value.tolist()
+        value = value.item() if value.numel() == 1 else value.tolist()  # Many models give a loss of shape (1,).
     if isinstance(value, list):
         return f"[{', '.join(render(element, spec) for element in value)}]"
     if isinstance(value, float) and (not spec or spec.endswith("d")):
