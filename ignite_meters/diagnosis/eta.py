@@ -7,7 +7,7 @@ from typing import Any
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
 
-from ignite_meters.diagnosis.forecast import AFTER_EPOCH, AT_EPOCH_START, IN_EPOCH, Forecast
+from ignite_meters.diagnosis.forecast import PAUSE_AFTER_EPOCH, PAUSE_AT_EPOCH_START, PAUSE_IN_EPOCH, Forecast
 from ignite_meters.diagnosis.row_meter import RowMeter
 from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank, paused_most
@@ -21,8 +21,9 @@ from ignite_meters.tree.options import TimeOptions
 class ETA(RowMeter):
     """Seconds until the whole run ends, published as ``eta``. It is absent while the run's length is unknown.
 
-    It projects the recent steps, the time between epochs, and the excluded validations still to come, whose period it
-    learns from those it has seen. With several ranks it is the slowest one's.
+    It projects the recent steps, the time between epochs, and the costs that recur, such as saves, validations and
+    loader stalls, excluded or not. It learns their periods, and how early epochs end, from those it has seen.
+    With several ranks it is the slowest one's.
 
     Examples:
         >>> from ignite.engine import Engine
@@ -42,8 +43,7 @@ class ETA(RowMeter):
     def __init__(self, *, warmup: int = 2, **options: Unpack[TimeOptions]) -> None:
         self._position = Position(0, 0, None, None, None, 0, in_epoch=False)
         self._has_run_epoch = self._is_first_step = False
-        self._after_last_step = 0.0
-        self._pauses_before_epochs: list[tuple[int, float]] = []
+        self._after_last_step = self._paused_before_epochs = 0.0
         super().__init__(warmup, **options)
         self._step_timer.on_pause = self._pause_ended
 
@@ -56,51 +56,54 @@ class ETA(RowMeter):
 
     def run_started(self, position: Position, seconds: float) -> None:
         self._position, self._has_run_epoch, self._is_over = position, False, False
-        self._pauses_before_epochs = []
+        self._paused_before_epochs = 0.0
 
     def epoch_started(self, position: Position, seconds: float) -> None:
         forecast = self._forecast
         if self._has_run_epoch:
-            forecast.epoch_ends.append(self._after_last_step + seconds)
+            forecast.note_epoch_end(self._position.epoch, self._after_last_step + seconds)
         else:
-            if self._saved_epoch_end is not None:
-                forecast.epoch_ends.append(self._saved_epoch_end)
+            forecast.start_at(position, self._saved_epoch_end)
             # A pause at the start of a resumed run is off the usual beat.
-            for cause, paused in () if position.iteration else self._pauses_before_epochs:
-                forecast.note_pause(cause, AFTER_EPOCH, 0, paused)
-            forecast.resume_at(position)
+            if self._paused_before_epochs and not position.iteration:
+                forecast.costs(PAUSE_AFTER_EPOCH).note(0, self._paused_before_epochs)
         self._position, self._saved_epoch_end = position, None
         self._has_run_epoch = self._is_first_step = True
 
     def step_ended(self, position: Position, seconds: float) -> None:
         forecast, before = self._forecast, self._position
         forecast.latest_step = seconds
-        if self._step_timer.is_warm:
-            if not self._is_first_step:
-                forecast.steps.append(seconds)
-            elif before.iteration == before.epoch_start:  # The first one after a resume in mid-epoch is like neither.
-                forecast.first_steps.append(seconds)
+        if self._step_timer.is_warm and not self._is_first_step:
+            forecast.note_step(position.iteration, seconds)
+        elif self._step_timer.is_warm and before.iteration == before.epoch_start:
+            forecast.note_first_step(position, seconds)
+        else:  # Warm-up is like neither, and so is the first step after a resume in mid-epoch.
+            forecast.pass_over_step(position.iteration)
         self._position, self._is_first_step = position, False
 
     def epoch_ended(self, position: Position, seconds: float) -> None:
-        self._position, self._after_last_step = position, seconds
+        # An epoch that skips its end is only closed when the engine has counted the next one.
+        self._position = position._replace(epoch=self._position.epoch)
+        self._after_last_step = self._forecast.note_last_handlers(self._position, seconds)
 
     def run_ended(self, position: Position, seconds: float) -> None:
+        self._forecast.note_run_end(self._position)
         self._is_over = True
 
-    def _pause_ended(self, cause: int, seconds: float) -> None:
+    def _pause_ended(self, seconds: float) -> None:
+        position = self._position
         if not self._has_run_epoch:
-            self._pauses_before_epochs.append((cause, seconds))
-            return
-        where = IN_EPOCH
-        if self._step_timer.timeline.section[0] in (BETWEEN_EPOCHS, *OUTSIDE):
-            where = AT_EPOCH_START if self._position.in_epoch else AFTER_EPOCH
-        self._forecast.note_pause(cause, where, self._position.iteration, seconds)
+            self._paused_before_epochs += seconds
+        elif self._step_timer.timeline.section[0] in (BETWEEN_EPOCHS, *OUTSIDE):
+            place = PAUSE_AT_EPOCH_START if position.in_epoch else PAUSE_AFTER_EPOCH
+            self._forecast.costs(place).note(position.epoch, seconds)
+        else:
+            self._forecast.costs(PAUSE_IN_EPOCH).note(position.iteration, seconds)
 
     def _row(self) -> list[float] | None:
         forecast = self._forecast
         seconds = 0.0 if self._is_over else forecast.seconds_left(self._position) if self._step_timer.in_run else None
-        return None if seconds is None else [sum(len(series.seen) for series in forecast.pauses.values()), seconds]
+        return None if seconds is None else [forecast.count_pauses(), seconds]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
         return {"seconds": max(seconds for _, seconds in paused_most(rows.values(), itemgetter(0)))}

@@ -16,7 +16,7 @@ class TurnTimer(Timer):
     def __init__(self, meter: Any, clock: Clock, warmup: int) -> None:
         super().__init__(clock, "auto", warmup)
         self.in_run, self._idle_since = False, 0.0  # Until a run takes it over.
-        self.on_pause: Callable[[int, float], None] | None = None  # Gets each pause's cause and seconds.
+        self.on_pause: Callable[[float], None] | None = None  # Gets each pause's seconds.
         self._meter, self._turned_at = meter, 0.0
 
     def since_turn(self) -> float:
@@ -58,4 +58,4 @@ class TurnTimer(Timer):
 
     def _pause_ended(self, cause: int) -> None:
         if self.on_pause is not None:
-            self.on_pause(cause, self.timeline.now - self._paused_at)
+            self.on_pause(self.timeline.now - self._paused_at)
