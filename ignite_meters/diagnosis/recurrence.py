@@ -118,7 +118,10 @@ class Costs:
     def pass_over(self, at: int) -> bool:
         """Keep the beat where nothing could be measured, as right after a checkpoint. Say whether a cost is there."""
         self._passed_over.append(at)
-        self.share_out(at, sum(each.size for each in self.recurrences if each.is_due(at)))
+        for each in list(self.recurrences):
+            # In a run that was joined late, one occurrence says too little of the period to assume a second.
+            if each.is_due(at) and (each.has_recurred or not self._watched_from or each.period == 1):
+                self._replace(each, [*each.seen, (at, each.size)])
         return any(each.latest == at for each in self.recurrences)
 
     def go_back_to(self, at: int) -> None:

@@ -196,7 +196,7 @@ def test_a_resume_without_its_state(resumed_at, is_named):
     assert eta == pytest.approx(job.clock() - now, rel=0.1)
 
 
-@pytest.mark.parametrize("event", [STEP(once=133), STEP(once=150), EPOCH(once=6)], ids=["133", "150", "epoch 6"])
+@pytest.mark.parametrize("event", [STEP(once=133), STEP(once=200), EPOCH(once=6)], ids=["133", "200", "epoch 6"])
 @pytest.mark.parametrize("first", [0, 80])
 def test_a_resumed_run_gives_the_etas_of_an_unbroken_one(event, first):
     costs = Cost(STEP, 50, 30), Cost(STEP, 9, 4), Cost(STEP, 70, 20, is_named=True), Cost(EPOCH, 2, 15)
