@@ -12,6 +12,8 @@ nav:
   - FSDP and meshes: parallelism.md
   - Checkpoints: checkpoints.md
   - Diagnosis: diagnosis.md
+  - MFU and memory: mfu.md
+  - Recipes: recipes.md
   - Migrating: migrating.md
   - Adding a meter: extending.md
   - Performance: performance.md

@@ -15,7 +15,7 @@ def tell(message: str) -> None:
     """Warn without raising, even where warnings are errors or stderr is gone."""
     with contextlib.suppress(Exception):
         try:
-            warnings.warn(message, stacklevel=3)
+            warnings.warn_explicit(message, UserWarning, "ignite_meters", 0)  # No line of code would explain it.
         except Warning:
             sys.stderr.write(f"{message}\n")
 

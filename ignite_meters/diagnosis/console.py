@@ -1,6 +1,7 @@
 """Shares stderr with the user's own prints, log records and bars."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ def is_interactive() -> bool:
 
 def encodable(text: str, stream: Any) -> str:
     encoding = getattr(stream, "encoding", None) or "utf-8"
+    text = text if "µ".encode(encoding, "ignore") else text.replace("µs", "us")
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
@@ -40,7 +42,8 @@ class StatusLine:
 
     def _give_way(self, write: Any, text: str) -> Any:
         if text:
-            self._clear()
+            with suppress(OSError, ValueError):  # Trouble with stderr is no reason for a print to fail.
+                self._clear()
             self._is_free = text[-1] in "\r\n"
         return write(text)
 

@@ -78,12 +78,10 @@ class Host(Listener):
         self._core_wait, self._thread, self._unwatch_compiles = self.core_wait(), None, None
 
     def _collecting(self, phase: str, _: object) -> None:
-        with self.guard:
-            self._time("gc", phase == "start")
+        self.guard.around(self._time)("gc", phase == "start")
 
     def _compiling(self, begins: bool) -> None:
-        with self.guard:
-            self._time("compile", begins)
+        self.guard.around(self._time)("compile", begins)
 
     def _time(self, kind: str, begins: bool) -> None:
         timeline = self._timer.timeline

@@ -55,7 +55,6 @@ class MonitorNode(CollectionNode, Listener):
 
     def add_listener(self, listener: Listener, guard: Guard) -> None:
         self.protect(listener, guard)
-        guard.when_off.insert(0, partial(listener.run_left, cast(Position, None)))
         self.listeners.append(listener)
 
     def publish_only(self, keys: Sequence[str]) -> None:

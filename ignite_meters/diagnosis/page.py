@@ -2,10 +2,12 @@
 
 import html
 import shutil
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ignite_meters.diagnosis.console import encodable
 from ignite_meters.diagnosis.parts import is_named, title_of
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.units import duration, quantity
@@ -59,10 +61,9 @@ def _summary(facts: Mapping[str, Any], values: Mapping[str, Any], warmup: int) -
         parts = ", ".join(f"{time[part] / wall:.0%} {title_in(part, time)}" for part in largest_parts(time, len(time)))
         rows.append(("Time", f"{duration(wall)}: {parts}"))
     units = [unit for unit in ("samples", "tokens") if facts[f"{unit}_per_second"] is not None]
+    totals = " and ".join(f"{facts[unit]:,.0f} {unit}" for unit in units if facts[unit] is not None)
     if rates := [f"{quantity(facts[f'{unit}_per_second'])} {unit}/s" for unit in units]:
-        rows.append(("Throughput", f"{' and '.join(rates)} over the timed steps"))
-    if totals := [f"{facts[unit]:,.0f} {unit}" for unit in ("samples", "tokens") if facts[unit] is not None]:
-        rows.append(("In all", " and ".join(totals)))
+        rows.append(("Throughput", f"{' and '.join(rates)} over the timed steps{totals and f'; {totals} in all'}"))
     names = values.get("_losses", ())
     if losses := [f"{name} {values[name]:.4g}".removeprefix("loss ") for name in names if name in values]:
         rows.append(("Loss", f"{', '.join(losses)}, the latest running average{'s' * (len(losses) > 1)}"))
@@ -107,22 +108,27 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
+def _for_stdout(text: str) -> str:
+    return encodable(printable(text), sys.stdout)
+
+
 def as_text(page: Page) -> str:
     width = max(_NARROWEST, min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns))
 
     def fill(text: str, first: str = "") -> str:
         indents = {"initial_indent": first, "subsequent_indent": " " * min(len(first), 13)}
-        return textwrap.fill(printable(text), width, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+        return textwrap.fill(_for_stdout(text), width, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
     blocks = [fill(page.headline), *(fill(text, f"{number}. ") for number, text in enumerate(page.findings, 1))]
-    blocks.append("\n".join(fill(text, f"{printable(name)[: width // 2]:<12} ") for name, text in page.summary))
+    blocks.append("\n".join(fill(text, f"{_for_stdout(name)[: width // 2]:<12} ") for name, text in page.summary))
     if page.account:
         first = min(
-            max(len(printable(row[0])) for row in page.account), max(width // 3, width - 9 * len(page.account[0]) + 9)
+            max(len(_for_stdout(row[0])) for row in page.account), max(width // 3, width - 9 * len(page.account[0]) + 9)
         )
         columns = 1 + (width - first) // 9
         lines = (
-            f"{printable(title)[:first]:<{first}}" + "".join(f"{cell:>9}" for cell in cells[: columns - 1])
+            f"{_for_stdout(title)[:first]:<{first}}"
+            + "".join(f"{_for_stdout(cell):>9}" for cell in cells[: columns - 1])
             for title, *cells in page.account
         )
         blocks.append("\n".join(line.rstrip() for line in lines))

@@ -1,7 +1,6 @@
 """The report of a monitored run."""
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 from ignite_meters.diagnosis import page
 from ignite_meters.diagnosis.advice import what_next
 from ignite_meters.diagnosis.bottleneck import Bottleneck, judge
-from ignite_meters.diagnosis.console import encodable
 from ignite_meters.diagnosis.evidence import gather_evidence
 from ignite_meters.diagnosis.findings import find_faults
 from ignite_meters.diagnosis.parts import TITLES
@@ -177,7 +175,7 @@ class Report:
         return page.lay_out(self._headline(), self.to_dict(), self._values, self._local.warmup)
 
     def __str__(self) -> str:
-        return encodable(page.as_text(self._page()), sys.stdout)
+        return page.as_text(self._page())
 
     __repr__ = __str__
 

@@ -110,7 +110,9 @@ class StepHooks(Listener):
         self._hook_optimizers()
 
     def _step_started(self) -> None:
-        if self._is_split and FORWARD not in self._handles and self._hooks and not self.guard.is_off:
+        if self.guard.fault is not None:  # Not at once, since a hook cannot be removed while it runs.
+            self._unhook(*self._handles.copy())
+        elif self._is_split and FORWARD not in self._handles and self._hooks:
             for model in self.models:
                 with self.guard, contextlib.suppress(RuntimeError):  # TorchScript modules take no hooks.
                     self._handles[FORWARD].append(model.register_forward_pre_hook(self._hooks[0]))

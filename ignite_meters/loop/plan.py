@@ -110,7 +110,7 @@ class Announcer:
     def __init__(self, nodes: Iterable[Node], turn: str, position: Callable[[], Position], stage: str | None) -> None:
         ignoring = getattr(Listener, turn)
         listeners = [each for node in nodes for each in node.listeners if getattr(type(each), turn) is not ignoring]
-        listeners = [each for each in listeners if not each.guard.is_off]
+        listeners = [each for each in listeners if not each.guard.is_off or turn == "run_left"]  # That one tidies up.
         self._at_once: list[Callback] = []
         by_timeline: defaultdict[Timeline, list[Callback]] = defaultdict(list)
         for listener in listeners:

@@ -44,8 +44,8 @@ class Meters(Meter):
     Args:
         meters: The first members, by name. One without a selector reads the key that it is named after.
         default: Makes a meter for each number or vector in the output that no member reads, when it first appears.
-        **options: Those of ``Meter``. ``nonfinite``, ``ndigits`` and ``sync`` go to the members that have no choice of
-            their own. ``stat`` reads that stat of the members that have it. ``fmt`` has the keys as its fields.
+        **options: Those of ``Meter``. ``nonfinite``, ``ndigits``, ``period`` and ``sync`` go to the members that have
+            no choice of their own. ``stat`` reads that stat of those that have it. ``fmt`` has the keys as its fields.
     """
 
     _kind = "Meters"

@@ -1,16 +1,21 @@
 """MONAI's engines, which turn the batch and the output into lists of per-sample dicts before meters see them."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 import torch
 from ignite.engine import Events
+from monai.bundle import ConfigParser
 from monai.data import DataLoader, Dataset, MetaTensor
 from monai.engines import IterationEvents, SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import CheckpointLoader, CheckpointSaver, ValidationHandler, from_engine
 from monai.losses import DiceLoss
 from monai.networks.nets import UNet
 
-from ignite_meters import Mean, RunningAverage, Stopwatch, Throughput, batch_size, monitor
+from ignite_meters import Mean, RunningAverage, Stopwatch, Sum, Throughput, batch_size, monitor
+from tests.project.programs import ROOT
 from tests.support.clock import FakeClock
 
 pytestmark = pytest.mark.integration
@@ -118,3 +123,37 @@ def test_monitor_needs_no_selectors(decollate):
     assert metrics["step/p50"] == pytest.approx(FORWARD_SECONDS, rel=0.01)
     assert metrics["share/compute"] == pytest.approx(1)
     assert run.report().bottleneck == "compute"
+
+
+def test_a_saver_in_mid_epoch_has_the_current_iteration_of_meters_that_were_attached_after_it(tmp_path):
+    job, samples = Job(), Sum(batch_size)
+    CheckpointSaver(tmp_path, {"samples": samples, "net": job.network}, save_interval=2, epoch_level=False).attach(
+        job.trainer
+    )
+    samples.attach(job.trainer)
+    job.trainer.run()
+    (loaded := Sum()).load_state_dict(torch.load(tmp_path / "checkpoint_iteration=2.pt")["samples"])
+    assert loaded.compute() == 8
+
+
+def test_a_validation_handler_is_found_to_be_validation_without_being_named():
+    job = Job()
+    job.validate_every(1)
+    run = monitor(job.trainer, model=job.network, progress_bar=False, clock=job.clock)
+    job.trainer.run()
+    assert [finding.cause for finding in run.report().findings] == ["validation"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_manuals_bundle_config():
+    (recipe,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/recipes.md").read_text(encoding="utf-8"), re.DOTALL)
+    job = Job()
+    job.validate_every(2)
+    given = {"trainer": job.trainer, "evaluator": job.evaluator, "network": job.network}
+    given["optimizer"] = job.trainer.optimizer
+    config = {name: f"$given[{name!r}]" for name in given} | json.loads(recipe)
+    parser = ConfigParser(config, globals={"given": given})
+    parser.get_parsed_content("run")
+    report = parser.get_parsed_content("monitor").report().to_dict()
+    assert (report["samples"], report["ended"]) == (18, "completed")
+    assert {"forward", "backward", "optimizer", "validation"} <= report["time"].keys()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 import warnings
 from unittest import mock
@@ -97,8 +98,9 @@ def wait_in_a_used_store(rank):
     Sum().state_dict()
     dist.barrier()
     if rank == 1:  # The first attempt ends with this rank at a roll call that lacks only the other.
-        with warnings.catch_warnings(), pytest.raises(UserWarning):
-            warnings.simplefilter("error")
+        with warnings.catch_warnings(), pytest.raises(SystemExit):
+            warnings.simplefilter("always")
+            warnings.showwarning = lambda *_: sys.exit()
             Sum().state_dict()
     destroy_group()
 

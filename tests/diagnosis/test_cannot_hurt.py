@@ -1,0 +1,215 @@
+"""Whatever goes wrong in ``monitor``, the training ends as it would have without it."""
+
+import contextlib
+import io
+import math
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from ignite.engine import Engine, Events
+
+from ignite_meters import Mean, Sum, monitor
+from tests.diagnosis.planted import Loader, timed_engine
+from tests.support.clock import FakeClock
+from tests.support.ranks import leaving_together, run_failing_ranks, run_ranks
+from tests.support.terminal import Terminal
+
+DIAGNOSIS = "ignite_meters.diagnosis."
+# What to break, and the published keys that go with it.
+TIMES = {"step/p50", "step/p99", "share/data", "share/compute", "share/handlers"}
+FAULTS = {
+    "ignite_meters.states.totals.Decay.add": {"loss", "loss/nonfinite"},
+    "ignite_meters.states.rate.Rate.add_pauses": {"samples/s", "tokens/s"},
+    DIAGNOSIS + "mfu.MFU._row": {"mfu"},
+    DIAGNOSIS + "eta.ETA.step_ended": {"eta"},
+    DIAGNOSIS + "eta.ETA._summarize": {"eta"},
+    DIAGNOSIS + "memory.own_peak": {"memory/host_gib"},
+    DIAGNOSIS + "stragglers.Stragglers.step_ended": {"straggler/rank", "straggler/excess"},
+    DIAGNOSIS + "stragglers.find_lags": {"straggler/rank", "straggler/excess"},
+    DIAGNOSIS + "run_time.RunTime.step_ended": TIMES,
+    DIAGNOSIS + "run_time.by_part": TIMES,
+    DIAGNOSIS + "memory_growth.MemoryCourse.sample": set(),
+    DIAGNOSIS + "step_hooks.StepHooks._begin": set(),
+    DIAGNOSIS + "step_hooks.StepHooks._end_update": set(),
+    DIAGNOSIS + "step_hooks.StepHooks._gradients_done": set(),
+    DIAGNOSIS + "step_hooks.StepHooks.step_ended": set(),
+    DIAGNOSIS + "history.History.add": set(),
+    DIAGNOSIS + "bar._figures": set(),
+}
+
+
+def failing_later(target, trainer, failures):
+    getter, name = mock._get_target(target)
+    original = getattr(getter(), name)
+
+    def fail(*arguments):
+        if trainer.state.iteration < 6:
+            return original(*arguments)
+        failures.append(trainer.state.iteration)
+        raise ZeroDivisionError("planted")
+
+    return mock.patch(target, fail)
+
+
+def train(rank, is_monitored, target=None, faulty_rank=None):
+    """DDP with gradient accumulation, where a report at the wrong step would deadlock."""
+    torch.manual_seed(0)
+    clock, model, failures = FakeClock(), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1)), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+    def step(engine, batch):
+        is_last = engine.state.iteration % 3 == 0
+        with contextlib.nullcontext() if is_last else model.no_sync():
+            (loss := model(batch * (rank + engine.state.iteration)).square().mean().log()).backward()
+        clock.advance(0.1)
+        if is_last:
+            optimizer.step()
+            optimizer.zero_grad()
+        return {"loss": loss.detach(), "tokens": 8}
+
+    trainer = Engine(step)
+    with contextlib.ExitStack() as stack:
+        caught = stack.enter_context(warnings.catch_warnings(record=True))
+        warnings.simplefilter("always")
+        stack.enter_context(leaving_together(clock))
+        stack.enter_context(contextlib.redirect_stderr(Terminal()))
+        rank == faulty_rank and stack.enter_context(failing_later(target, trainer, failures))
+        options = {"tokens": "tokens", "flops_per_step": 1, "peak_flops": 100, "clock": clock}
+        run = monitor(trainer, model=model, optimizer=optimizer, **options) if is_monitored else None
+        metrics = trainer.run(Loader(clock, 30), max_epochs=2).metrics
+    is_monitored and (str(run.report()), run.state_dict())
+    assert not (model._forward_hooks or optimizer._optimizer_step_post_hooks)
+    messages = [str(each.message) for each in caught if "monitor" in str(each.message)]
+    return model.module.weight.tolist(), set(metrics), messages, failures
+
+
+@pytest.mark.usefixtures("shared_ranks")
+@pytest.mark.parametrize("target", FAULTS)
+def test_each_part_fails_in_turn_on_one_rank(target):
+    faulty_rank = 0 if ".bar." in target else 1
+    (weights, *_), _ = run_ranks(train, 2, False)
+    (_, all_keys, *_), _ = run_ranks(train, 2, True)
+    results = run_ranks(train, 2, True, target, faulty_rank)
+    assert [result[:2] for result in results] == [(weights, all_keys - FAULTS[target])] * 2
+    (*_, messages, failures), other = results[faulty_rank], results[1 - faulty_rank]
+    assert len(messages) == 1 + ("Rate" in target)
+    assert all("monitor leaves out" in message and "planted" in message for message in messages)
+    assert other[2] == []
+    assert max(failures) <= min(failures) + 12  # It is not called again, beyond the batch in which it failed.
+
+
+class FullDisk(io.StringIO):
+    def write(self, text):
+        raise OSError(28, "No space left on device")
+
+
+class FullTerminal(FullDisk, Terminal): ...
+
+
+def closed():
+    (stream := io.StringIO()).close()
+    return stream
+
+
+class AsciiTerminal(io.TextIOWrapper):
+    def __init__(self):
+        super().__init__(io.BytesIO(), "ascii", write_through=True)
+
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("action", ["always", "error"])
+@pytest.mark.parametrize("make_stream", [FullDisk, FullTerminal, closed, lambda: None, AsciiTerminal])
+def test_no_state_of_stderr_or_of_warnings_stops_the_training(clock, make_stream, action):
+    trainer = timed_engine(clock, 0.0001, output=lambda _: {"perte_loss_é": 1.0, "b_loss": 1.0})
+    with contextlib.redirect_stderr(stream := make_stream()), warnings.catch_warnings(record=True):
+        warnings.simplefilter(action, UserWarning)
+        monitor(trainer, tokens="absent", flops_per_step=1e9, clock=clock)
+        assert trainer.run(Loader(clock, 25), max_epochs=2).metrics["samples/s"] == pytest.approx(40_000)
+    if make_stream is AsciiTerminal:
+        assert b"Epoch 2/2 25/25 |#" in stream.buffer.getvalue()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("limits", "eta"), [({"max_epochs": math.inf}, None), ({"max_epochs": 3, "epoch_length": torch.tensor(5)}, 8)]
+)
+def test_limits_that_are_no_ints(clock, limits, eta):
+    trainer = timed_engine(clock)
+    run = monitor(trainer, clock=clock)
+    trainer.add_event_handler(
+        Events.ITERATION_COMPLETED(once=7), lambda: (etas.append(run.local().get("eta")), trainer.terminate())
+    )
+    etas = []
+    with contextlib.redirect_stderr(Terminal()) as terminal:
+        trainer.run(Loader(clock, 5), **limits)
+    assert etas == [eta]
+    assert " 2/5 |" in terminal.screen()[-1]
+
+
+def on_fresh_ranks(function, *arguments, **options):
+    return [outcome.value for outcome in run_failing_ranks(function, 2, *arguments, **options)]
+
+
+def destroy_the_group(rank, event):
+    clock = FakeClock()
+    trainer = timed_engine(clock)
+    run = monitor(trainer, progress_bar=False, clock=clock)
+    trainer.add_event_handler(
+        {"step": Events.ITERATION_COMPLETED(once=5), "end": Events.EPOCH_COMPLETED}[event],
+        lambda: dist.destroy_process_group(),
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        state = trainer.run(Loader(clock, 10))
+    messages = [str(each.message) for each in caught]
+    return state.iteration, state.metrics.get("samples/s"), len(run.report().to_dict()["ranks"]), messages
+
+
+def test_a_group_that_is_destroyed_after_the_last_epoch_changes_nothing():
+    assert on_fresh_ranks(destroy_the_group, "end") == [(10, 8, 2, [])] * 2
+
+
+def test_without_its_group_it_stops_publishing_rather_than_publish_one_ranks_numbers():
+    for iteration, rate, ranks, (message,) in on_fresh_ranks(destroy_the_group, "step"):
+        assert (iteration, rate, ranks) == (10, None, 2)
+        assert "group was destroyed" in message
+
+
+def monitor_on_one_rank(rank, has_other_meter):
+    trainer = timed_engine(FakeClock())
+    if rank == 0:
+        monitor(trainer, progress_bar=False)
+        has_other_meter and Sum("tokens").attach(trainer)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return trainer.run([[0]] * 5).iteration, [str(each.message) for each in caught]
+
+
+def test_absent_ranks_stop_only_meters_that_the_user_has_attached():
+    (iteration, (message,)), _ = on_fresh_ranks(monitor_on_one_rank, False, group_timeout=1)
+    assert iteration == 5
+    assert "for rank 1" in message and "sync=False" in message
+    assert run_failing_ranks(monitor_on_one_rank, 2, True, group_timeout=1)[0].error is RuntimeError
+
+
+@pytest.mark.parametrize("place", ["step", "handler", "section", "member", "derived", "interrupt"])
+def test_the_users_own_exceptions_pass_through(clock, place):
+    error = KeyboardInterrupt() if place == "interrupt" else OSError("mine")
+
+    def fail(*_):
+        raise error
+
+    trainer = timed_engine(clock, output=fail if place == "step" else None)
+    run = monitor(trainer, tokens=fail if place == "interrupt" else None, progress_bar=False, clock=clock)
+    place == "member" and run.add("mine", Mean(fail))
+    place == "derived" and run.derive("mine", fail)
+    if place in ("handler", "section"):
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, run.section("mine")(fail) if place == "section" else fail)
+    with pytest.raises((OSError, ValueError, KeyboardInterrupt)) as raised:
+        trainer.run(Loader(clock, 3))
+    assert error in (raised.value, raised.value.__cause__)

@@ -1,0 +1,231 @@
+"""``monitor`` in trainers that were not written for it."""
+
+import contextlib
+import io
+import logging
+import re
+import warnings
+
+import ignite.metrics
+import pytest
+import torch
+from ignite.engine import Engine, Events
+from ignite.handlers import ProgressBar
+
+from ignite_meters import Mean, RunningAverage, from_batch, monitor
+from ignite_meters.diagnosis import bar
+from tests.diagnosis.planted import Loader, timed_engine
+from tests.support.clock import FakeClock
+from tests.support.engines import record
+from tests.support.ranks import run_ranks
+from tests.support.terminal import Terminal
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def watch(clock, output=None, **options):
+    trainer = timed_engine(clock, output=output)
+    return trainer, monitor(trainer, clock=clock, **{"progress_bar": False, **options})
+
+
+def losses(metrics):
+    return {key: value for key, value in metrics.items() if f"{key}/nonfinite" in metrics}
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "expected"),
+    [
+        ({"batch loss": 2.0, "accuracy": 1.0}, {}, {"loss": 2}),
+        ({"Train_LOSS": torch.tensor(2.0), "losses": torch.ones(3), "loss_fn": "mse"}, {}, {"loss": 2}),
+        ({"g_loss": 1.0, "d_loss": 3.0}, {}, {"g_loss": 1, "d_loss": 3}),
+        ({"losses": {"box": 1.0, "class": 3.0}}, {}, {"losses/box": 1, "losses/class": 3}),
+        ({"loss": 1.0, "aux_loss": 3.0}, {}, {"loss": 1}),
+        ({"errD": 1.0, "errG": 3.0}, {"loss": ["errD", "errG"]}, {"errD": 1, "errG": 3}),
+        ({"errD": 1.0, "errG": 3.0}, {"loss": ["errG"]}, {"loss": 3}),
+    ],
+)
+def test_the_losses_are_found_published_and_shown(clock, recwarn, output, options, expected):
+    trainer, run = watch(clock, lambda _: output, progress_bar=True, **options)
+    seen = record(trainer)
+    with contextlib.redirect_stderr(Terminal()) as terminal:
+        trainer.run(Loader(clock, 5), max_epochs=2)
+    assert [losses(each) for each in seen] == [pytest.approx(expected)] * 10
+    for name, value in expected.items():
+        assert f"{name} {value}.000" in terminal.screen()[-1]
+        assert re.search(f"Loss .*{name.removeprefix('loss')} {value}", str(run.report()))
+    assert not recwarn
+
+
+def gan_output(at):
+    return {"d_loss": 3.0, **({"g_loss": 1.0} if at % 5 == 0 else {})}
+
+
+def test_a_loss_that_comes_late_joins_the_first_and_both_resume(clock):
+    trainer, run = watch(clock, gan_output)
+    metrics = trainer.run(Loader(clock, 12)).metrics
+    assert losses(metrics) == pytest.approx({"d_loss": 3, "g_loss": 1})
+    resumed, resumed_run = watch(clock, lambda _: {"d_loss": 3.0})
+    resumed_run.load_state_dict(run.state_dict())
+    assert losses(resumed.run(Loader(clock, 2)).metrics) == pytest.approx({"d_loss": 3, "g_loss": 1})
+
+
+def losses_of_the_last_stage(rank):
+    clock = FakeClock()
+    trainer, _ = watch(clock, lambda _: {"a_loss": 1.0, "b_loss": 2.0} if rank else None)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        return losses(trainer.run(Loader(clock, 30)).metrics), [str(each.message) for each in caught]
+
+
+def test_ranks_without_an_output_get_the_losses_of_the_others():
+    assert run_ranks(losses_of_the_last_stage, 2) == [(pytest.approx({"a_loss": 1, "b_loss": 2}), [])] * 2
+
+
+@pytest.mark.parametrize("first_boxes", [41, 16])
+def test_a_batch_that_cannot_be_counted_costs_one_warning_and_then_nothing(clock, first_boxes):
+    class Batch(dict):
+        looks = 0
+
+        def values(self):
+            Batch.looks += 1
+            return super().values()
+
+    batches = [Batch(images=torch.ones(16, 3), boxes=torch.ones(boxes, 6)) for boxes in [first_boxes] + [41] * 30]
+    trainer, run = watch(clock)
+    with pytest.warns(UserWarning, match="samples=") as caught:
+        metrics = trainer.run(batches).metrics
+    assert (len(caught), Batch.looks) == (1, 1 + (first_boxes == 16))
+    assert "samples/s" not in metrics
+    assert run.report().to_dict()["samples"] is None
+
+
+def test_samples_are_selected_or_left_out_and_the_totals_include_the_warm_up(clock):
+    (trainer, run), (other, _) = (
+        watch(clock, samples=from_batch(lambda x: x.shape[1]), tokens="tokens"),
+        watch(clock, samples=None),
+    )
+    assert trainer.run([torch.ones(35, 4)] * 10, max_epochs=3).metrics["samples/s"] == 4
+    assert [run.report().to_dict()[unit] for unit in ("samples", "tokens")] == [120, 3000]
+    assert "120 samples and 3,000 tokens in all" in " ".join(str(run.report()).split())
+    assert "samples/s" not in other.run([object()] * 5).metrics
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda trainer: ignite.metrics.RunningAverage(output_transform=lambda _: 7.0).attach(trainer, "loss"),
+        lambda trainer: ignite.metrics.Average(lambda _: 7.0).attach(trainer, "loss"),
+        lambda trainer: RunningAverage(lambda _: 7.0).attach(trainer, "loss"),
+        lambda trainer: Mean(lambda _: 7.0).attach(trainer, "loss", every=3),
+    ],
+)
+def test_another_metrics_key_is_left_to_it(clock, attach, is_first):
+    trainer = timed_engine(clock)
+    is_first and attach(trainer)
+    run = monitor(trainer, progress_bar=False, clock=clock)
+    is_first or attach(trainer)
+    seen = record(trainer, "loss")
+    assert trainer.run(Loader(clock, 5), max_epochs=2).metrics["loss"] == pytest.approx(7)
+    assert {round(each) for each in seen if each is not None} == {7}
+    assert run.report().to_dict()["metrics"]["loss"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("assigns", [True, False])
+def test_a_key_that_the_step_writes_is_left_to_it(assigns):
+    def step(engine, batch):
+        engine.state.metrics = {} if assigns else engine.state.metrics
+        engine.state.metrics["loss"] = 7.0
+        return 2.0
+
+    trainer = Engine(step)
+    monitor(trainer, progress_bar=False, every=2)
+    seen = record(trainer, "loss")
+    assert (trainer.run([[1]] * 4, max_epochs=2).metrics["loss"], set(seen)) == (7, {7})
+
+
+def test_values_that_an_earlier_monitor_has_left_are_replaced(clock):
+    trainer, first = watch(clock)
+    trainer.run(Loader(clock, 4))
+    first.detach(trainer)
+    monitor(trainer, loss="tokens", progress_bar=False, clock=clock)
+    assert trainer.run(Loader(clock, 4)).metrics["loss"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("publish", "expected"),
+    [(False, {}), ("loss", {"loss": 2}), (["samples/s", "total/samples"], {"samples/s": 4, "total/samples": 20})],
+)
+def test_publish_chooses_the_keys_and_the_report_has_them_all(clock, publish, expected):
+    trainer, run = watch(clock, publish=publish)
+    assert trainer.run(Loader(clock, 5)).metrics == pytest.approx(expected)
+    assert {"loss", "eta", "step/p50"} <= run.report().to_dict()["metrics"].keys()
+
+
+def test_a_key_that_there_is_not_gets_a_warning(clock):
+    trainer, _ = watch(clock, publish=["lost", "loss"])
+    with pytest.warns(UserWarning, match=r"no \['lost'\].*publish=.*'samples/s'"):
+        trainer.run(Loader(clock, 3))
+
+
+@pytest.mark.parametrize("options", [{"publish": 3}, {"publish": None}, {"loss": ["a", len]}, {"samples": 1.5}])
+def test_bad_arguments_are_refused_and_leave_the_engine_alone(clock, options):
+    trainer = timed_engine(clock)
+    with pytest.raises(TypeError, match=f"monitor: .*{next(iter(options))}"):
+        monitor(trainer, **options)
+    assert trainer.run([0]).metrics == {}
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setattr(bar, "_REDRAW_SECONDS", 0)
+    return Terminal()
+
+
+def test_prints_and_log_records_get_lines_of_their_own(clock, terminal):
+    trainer, _ = watch(clock, progress_bar=True)
+    logger = logging.Logger("user")
+    logger.addHandler(logging.StreamHandler(terminal))
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=2), lambda: print("printed", "twice", sep="\n"))
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=4), lambda: logger.warning("logged"))
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=5), lambda: print("un", end=""))
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=7), lambda: print("broken"))
+    with contextlib.redirect_stderr(terminal), contextlib.redirect_stdout(terminal):
+        trainer.run(Loader(clock, 9))
+    *own, last = terminal.screen()
+    assert own == ["printed", "twice", "logged", "unbroken"]
+    assert last.startswith("Epoch 1/1 9/9 |")
+    assert "Epoch 1/1 8/9" in terminal.getvalue()
+    assert "write" not in vars(terminal)
+
+
+def test_the_users_own_bar_looks_as_it_does_alone(clock, terminal):
+    def show(is_monitored):
+        trainer, stream = timed_engine(clock), Terminal()
+        ProgressBar(persist=True, bar_format="{desc} {n}/{total}", mininterval=0).attach(trainer)
+        is_monitored and monitor(trainer, clock=clock)
+        with contextlib.redirect_stderr(stream):
+            trainer.run(Loader(clock, 5), max_epochs=2)
+        return stream.screen()
+
+    alone, beside = show(False), show(True)
+    assert [line for line in beside if "samples/s" not in line] == alone
+    assert [line[:15] for line in beside if "samples/s" in line] == ["Epoch 1/2 5/5 |", "Epoch 2/2 5/5 |"]
+
+
+def test_the_report_prints_to_ascii_and_fits_80_columns(clock, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    trainer = timed_engine(clock, 0.0005)
+    run = monitor(trainer, progress_bar=False, clock=clock)
+
+    @trainer.on(Events.ITERATION_COMPLETED)
+    def work():
+        with run.section("größe\x1b[2J"):
+            clock.advance(0.0004)
+
+    trainer.run(Loader(clock, 20))
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)) as stream:
+        print(run.report())
+    text = stream.buffer.getvalue().decode()
+    assert "900 us" in text and r"gr\xf6\xdfe\x1b[2J" in text
+    assert max(map(len, text.splitlines())) <= 80
