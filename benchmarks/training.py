@@ -12,6 +12,7 @@ import itertools
 import os
 import random
 import statistics
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +49,9 @@ class Contender:
         self._may_go, self._has_stopped = threading.Semaphore(0), threading.Semaphore(0)
         self.in_steps, self.between_steps = [], []
         if name == MONITOR:
-            monitor(self._trainer, model=model, optimizer=optimizer, tokens="tokens", clock=self._clock)
+            self._folder = tempfile.TemporaryDirectory()
+            options = {"tokens": "tokens", "output_dir": self._folder.name, "clock": self._clock}
+            monitor(self._trainer, model=model, optimizer=optimizer, **options)
         elif self._has_eight:
             (attach_ours if name == OURS else attach_ignite)(self._trainer)
 
@@ -90,7 +93,8 @@ def slowdown(effort):
     rows += _compare("The demo", lines, [CONTROL, MONITOR], turns)
     rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [CONTROL, MONITOR], turns)
     explanation = (
-        "The demo's model and data. `monitor` has the model, the optimizer and its progress bar; the eight meters "
+        "The demo's model and data. `monitor` has the model, the optimizer, its bar, its run log and its watch for "
+        "stalls; the eight meters "
         f"report on every step. Each figure compares {turns:,} whole iterations, or ten times as many for `monitor` on "
         "short lines, with the bare iteration beside each, and has its 95% interval. The last column has far less "
         "noise, but leaves out the hooks and what the meters do to the step's caches."

@@ -5,6 +5,7 @@
     torchrun --nproc-per-node 2 examples/demo.py             # the same, started by torchrun
     python examples/demo.py --nproc 2 --checkpoints ckpt     # stop it whenever you like...
     python examples/demo.py --checkpoints ckpt --resume      # ...and go on, on any number of workers
+    python examples/demo.py --output-dir log                 # and then, at any time: ignite-meters report log
 
 On GPUs it uses NCCL, and one GPU for each worker.
 """
@@ -21,7 +22,7 @@ from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint, DiskSaver
 from torch import nn
 
-from ignite_meters import Mean, Sum, monitor
+from ignite_meters import Mean, Report, Sum, monitor
 
 PADDING = -1
 
@@ -82,7 +83,9 @@ def train(local_rank, args):
     evaluator = Engine(torch.no_grad()(lambda engine, batch: model(batch.to(idist.device()))))
 
     # All the measuring is in these three statements.
-    run = monitor(trainer, model=model, optimizer=optimizer, evaluators=[evaluator], tokens="tokens")
+    run = monitor(
+        trainer, model=model, optimizer=optimizer, evaluators=[evaluator], tokens="tokens", output_dir=args.output_dir
+    )
     Mean("loss", weight="tokens").attach(evaluator, usage="epoch_wise")
     tokens = Sum("tokens")
     tokens.attach(trainer, usage="epoch_wise")
@@ -105,7 +108,8 @@ def train(local_rank, args):
 
     remaining = itertools.islice(itertools.cycle(batches), trainer.state.iteration, None)
     trainer.run(remaining, max_epochs=args.epochs, epoch_length=len(batches))
-    say(f"\n{run.report()}")
+    if idist.get_rank() == 0:
+        say(f"\n{Report.load(args.output_dir) if args.output_dir else run.report()}")
 
 
 def say(text):
@@ -121,6 +125,7 @@ def main():
     parser.add_argument("--text", type=Path, help="a text file to train on instead")
     parser.add_argument("--checkpoints", type=Path, metavar="DIR", help="save checkpoints here")
     parser.add_argument("--save-every", type=int, default=50, metavar="N", help="iterations between checkpoints")
+    parser.add_argument("--output-dir", type=Path, metavar="DIR", help="keep a run log here, for ignite-meters report")
     parser.add_argument("--resume", action="store_true", help="go on from the latest checkpoint")
     args = parser.parse_args()
     if args.resume and not (args.checkpoints and any(args.checkpoints.glob("*.pt"))):

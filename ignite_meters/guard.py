@@ -25,12 +25,9 @@ class Guard:
 
     def __init__(self, part: str, advice: str = "") -> None:
         self.part, self._advice = part, advice
-        self.fault: str | None = None
+        self.is_off = False
+        self.fault: str | None = None  # What to tell the user, unless another part's fault is the cause.
         self.when_off: list[Callable[[], object]] = []
-
-    @property
-    def is_off(self) -> bool:
-        return self.fault is not None
 
     def catch(self, error: Exception) -> None:
         self.turn_off(f"{type(error).__name__}: {error}".rstrip(".") + ".")
@@ -39,14 +36,16 @@ class Guard:
         return f"monitor leaves out {self.part}: {reason} {self._advice}".rstrip()
 
     def turn_off(self, reason: str) -> None:
-        if self.fault is None:
+        if not self.is_off:
             self.follow(reason)
             tell(self.explain(reason))
 
     def follow(self, reason: str = "") -> None:
         """Go off without a message, since the fault has had one. A ``reason`` is for the report."""
-        actions, self.fault = () if self.is_off else self.when_off, self.fault or (reason and self.explain(reason))
-        for action in actions:
+        if self.is_off:
+            return
+        self.is_off, self.fault = True, self.explain(reason) if reason else None
+        for action in self.when_off:
             with contextlib.suppress(Exception):
                 action()
 
@@ -63,7 +62,7 @@ class Guard:
 
         def guarded(*arguments: object) -> Any:
             try:
-                return function(*arguments) if self.fault is None else None
+                return None if self.is_off else function(*arguments)
             except Exception as error:
                 self.catch(error)
 

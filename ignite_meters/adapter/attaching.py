@@ -52,15 +52,18 @@ def _require_workable(engine: Engine, new: Attachment) -> None:
     for trigger in (schedule.reset_of(root), schedule.update, schedule.publish, *laps):
         if trigger is not AFTER_REPORT and (event := event_of(trigger.moment)) not in events_of(engine):
             raise ValueError(f"{root.label}: this engine has no event {event!r}. Call engine.register_events() first.")
+    by_report = {node for node in _periodic(root) if schedule.reset_of(node) is AFTER_REPORT}
+    for other in _attachments_of(engine):
+        shared = by_report.intersection(_periodic(other.node)) if by_report else set()
+        if shared and other.schedule.rule != schedule.rule:
+            raise ValueError(
+                f"{shared.pop().label}: has period='report' and is published in {other.name!r} at "
+                f"{other.schedule.rule}, so it cannot also be at {schedule.rule}. Use a second meter."
+            )
     # A meter may publish in many ways, but it resets and updates in one.
     for other in _attachments_of(engine):
         for node in _periodic(root) if other.node is root and other.owns_usage and new.owns_usage else ():
             has, wants = ((str(each.reset_of(node)), str(each.update)) for each in (other.schedule, schedule))
-            if schedule.reset_of(node) is AFTER_REPORT and other.schedule.rule != schedule.rule:
-                raise ValueError(
-                    f"{root.label}: has period='report' and publishes as {other.name!r} at {other.schedule.rule}, so "
-                    f"it cannot also do so at {schedule.rule}. Use a second meter."
-                )
             if has != wants:
                 raise ValueError(
                     f"{root.label}: as {other.name!r} it resets and updates at {has}, so it cannot also do so at "
@@ -124,6 +127,8 @@ def started_by_ignite(root: Node, engine: Engine) -> None:
         for node in _periodic(root):
             restart(node)
     elif not _matching(root, engine, None):
+        if any(Schedule().reset_of(node) is AFTER_REPORT for node in _periodic(root)):
+            raise ValueError(f"{root.label}: period='report' needs reports of its own. Attach it, or use an operator.")
         _loop_of(engine).attach(Attachment(root, None, Schedule(), owns_usage=False))
 
 

@@ -153,7 +153,7 @@ class EngineAdapter:
         for event in (each for each in internals.events_of(engine) if name_of(each) == "MODEL_COMPLETED"):
             actions[Place(event, Order.FIRST)].append(self._keep_collated)
         if self._is_unwatched:
-            actions[Place(Events.INTERRUPT, Order.FIRST)].append(loop.suspend)
+            actions[Place(Events.INTERRUPT, Order.FIRST)].append(loop.interrupt)
         actions[Place(Events.EPOCH_COMPLETED, Order.FIRST)].append(loop.end_epoch)
         if plan.reports_late:
             actions[Place(Events.EPOCH_COMPLETED, Order.LAST)].append(loop.reporter.report_late)
@@ -169,7 +169,7 @@ class EngineAdapter:
 
     def run_left(self, engine: Engine, failed: bool) -> None:
         if internals.is_interrupted(engine):
-            self.loop.suspend()
+            self.loop.interrupt()
             self._marked.clear()
         else:
             self._batch = self._collated = _NOTHING

@@ -14,6 +14,13 @@ _NAMELESS = ("<lambda>", "_", "wrapper")
 
 
 def label_of(handler: Any) -> str:
+    try:
+        return _label_of(handler)
+    except Exception:  # An object may answer for its attributes in any way.
+        return HANDLER + type(handler).__name__
+
+
+def _label_of(handler: Any) -> str:
     while isinstance(handler := inspect.unwrap(handler), partial):
         handler = handler.func
     is_function = inspect.isfunction(handler) or inspect.isbuiltin(handler)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import chain, pairwise
+from types import FrameType
 from typing import Any, TypeAlias
 
 import ignite
@@ -186,6 +187,12 @@ class _WatchedRun:
 
 def is_running(engine: Engine) -> bool:
     return bool(getattr(engine._internal_run_generator, "gi_running", False))
+
+
+def engine_running_in(frame: FrameType) -> Engine | None:
+    """Give the engine whose run this frame is. It may be another thread's."""
+    is_run = frame.f_code.co_name in ("_internal_run_as_gen", "_internal_run_legacy")
+    return engine if is_run and isinstance(engine := frame.f_locals.get("self"), Engine) else None
 
 
 def is_interrupted(engine: Engine) -> bool:

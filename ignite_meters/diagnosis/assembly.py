@@ -1,8 +1,13 @@
 """Puts a monitor together, with each of its parts under a guard."""
 
+import logging
+import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, cast
 
 from torch import nn
@@ -10,10 +15,13 @@ from torch.optim import Optimizer
 
 from ignite_meters.diagnosis.bar import Bar, MovingBar
 from ignite_meters.diagnosis.eta import ETA
+from ignite_meters.diagnosis.lines import Lines, say
 from ignite_meters.diagnosis.memory import Memory
 from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
 from ignite_meters.diagnosis.monitor_node import MonitorNode
 from ignite_meters.diagnosis.probes import Probe
+from ignite_meters.diagnosis.runlog.writer import LogWriter
+from ignite_meters.diagnosis.stalls.watch import StallWatch
 from ignite_meters.diagnosis.step_hooks import StepHooks
 from ignite_meters.diagnosis.step_time import StepTime
 from ignite_meters.diagnosis.stragglers import Stragglers
@@ -126,6 +134,43 @@ class Assembly:
         stats = ["host_gib", "device_gib", *["workers_gib"] * ("memory/workers_gib" in self._asked)]
         self._add("memory", Memory(stat=stats), Guard("the peak memory"))
 
-    def add_display(self, every: Every) -> None:
-        guard = Guard("the progress bar", "To do without it, pass progress_bar=False.")
-        self._node.add_listener(Bar() if every == "auto" else MovingBar(), guard)
+    def add_display(self, every: Every, progress_bar: bool, logger: object) -> None:
+        if not isinstance(logger, logging.Logger | logging.LoggerAdapter | None):
+            raise TypeError(f"monitor: logger must be a logging.Logger or None, but got {describe(logger)}.")
+        guard = Guard("its progress display", "To do without it, pass progress_bar=False and no logger=.")
+        if progress_bar and logger is None:
+            self._node.add_listener(Bar() if every == "auto" else MovingBar(), guard)
+        if progress_bar or logger is not None:
+            self._node.add_listener(
+                Lines(cast(Any, logger), every == "auto", self._timing["clock"], self._node.facts), guard
+            )
+
+    def add_run_log(self, output_dir: object) -> LogWriter | None:
+        if output_dir is None:
+            return None
+        if not isinstance(output_dir, str | os.PathLike) or output_dir == "":
+            raise TypeError(
+                f"monitor: output_dir must be the path of a folder or None, but got {describe(output_dir)}."
+            )
+        writer = LogWriter(self._node, Path(output_dir).expanduser().absolute())
+        self._node.add_listener(writer, Guard("the run log", "Pass another output_dir=."))
+        return writer
+
+    def add_stall_watch(self, stall_after: Any, logger: logging.Logger | None, log: LogWriter | None) -> None:
+        is_number = (
+            isinstance(stall_after, Real) and not isinstance(stall_after, bool) and 0 < float(stall_after) < math.inf
+        )
+        if not is_number and not (stall_after is None or (isinstance(stall_after, str) and stall_after == "auto")):
+            raise ValueError(
+                f"monitor: stall_after must be 'auto', None or seconds above 0, but got {describe(stall_after)}."
+            )
+        if stall_after is not None:
+            seconds, announce = float(stall_after) if is_number else None, partial(_announce_stall, logger, log)
+            watch = StallWatch(self._node, self._node.run_time.timer, seconds, announce)
+            self._node.add_listener(watch, Guard("the watch for stalls", "To do without it, pass stall_after=None."))
+
+
+def _announce_stall(logger: logging.Logger | None, log: LogWriter | None, stall: Mapping[str, Any]) -> None:
+    if log is not None:
+        log.add_stall(stall)
+    say(logger, logging.WARNING, stall["text"])

@@ -5,7 +5,6 @@ This one is drawn when there are new values, and between rare reports every two 
 """
 
 import math
-import shutil
 import sys
 import time
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ignite_meters.diagnosis.console import StatusLine, write_line
+from ignite_meters.diagnosis.console import StatusLine, is_interactive, width_of_stderr, write_line
 from ignite_meters.diagnosis.page import printable
 from ignite_meters.diagnosis.units import duration, quantity
 from ignite_meters.distributed.world import rank_and_size
@@ -51,7 +50,7 @@ def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
 
 
 def _bar(position: Position, values: Mapping[str, Any]) -> str:
-    width, length = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 24)).columns) - 1, position.epoch_length
+    width, length = min(_WIDEST, width_of_stderr(_WIDEST)) - 1, position.epoch_length
     done = position.iteration - position.epoch_start
     epoch = f"Epoch {position.epoch}/{position.max_epochs}" if position.max_epochs else f"Epoch {position.epoch}"
     head = f"{epoch} {done:>{len(str(length))}}/{length}" if length else f"{epoch} {done}"
@@ -80,7 +79,10 @@ class Bar(Sink):
 
     def epoch_started(self, position: Position) -> None:
         self._is_in_epoch, self._drawn_at = True, -math.inf
-        if self._line is None and rank_and_size()[0] == 0:
+        self.run_resumed(position)
+
+    def run_resumed(self, position: Position) -> None:
+        if self._line is None and rank_and_size()[0] == 0 and is_interactive():
             self._line = StatusLine()
 
     def write(self, position: Position, values: Mapping[str, Any]) -> None:
@@ -98,6 +100,8 @@ class Bar(Sink):
         line, self._line = self._line, None
         if line is not None:
             line.close()
+
+    run_interrupted = run_left
 
 
 class MovingBar(Bar):

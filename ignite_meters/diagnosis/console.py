@@ -1,5 +1,7 @@
 """Shares stderr with the user's own prints, log records and bars."""
 
+import os
+import shutil
 import sys
 from contextlib import suppress
 from functools import partial
@@ -8,9 +10,18 @@ from typing import Any
 from tqdm import tqdm
 
 
+def _is_terminal(stream: Any) -> bool:
+    return hasattr(stream, "isatty") and bool(stream.isatty())
+
+
 def is_interactive() -> bool:
-    stream = sys.stderr
-    return stream is not None and (stream.isatty() or type(stream).__module__.startswith("ipykernel"))
+    return _is_terminal(sys.stderr) or type(sys.stderr).__module__.startswith("ipykernel")
+
+
+def width_of_stderr(default: int) -> int:
+    with suppress(OSError, ValueError, AttributeError):  # stdout, which shutil asks, may be a file.
+        default = os.get_terminal_size(sys.stderr.fileno()).columns or default
+    return shutil.get_terminal_size((default, 24)).columns
 
 
 def encodable(text: str, stream: Any) -> str:
@@ -34,9 +45,11 @@ class StatusLine:
 
     def __init__(self) -> None:
         self._stream, self._shown, self._is_free = sys.stderr, 0, True
-        streams: list[Any] = [sys.stderr, *([sys.stdout] if sys.stdout is not None and sys.stdout.isatty() else [])]
+        streams: list[Any] = [sys.stderr, *filter(_is_terminal, [sys.stdout])]
         self._write = sys.stderr.write
-        self._watched = [(stream, vars(stream).get("write")) for stream in dict.fromkeys(streams)]
+        self._watched = [
+            (stream, vars(stream).get("write")) for stream in dict.fromkeys(streams) if hasattr(stream, "__dict__")
+        ]
         for stream, _ in self._watched:
             stream.write = partial(self._give_way, stream.write)
 
@@ -59,16 +72,11 @@ class StatusLine:
             self._stream.flush()
             self._shown = len(text)
 
-    def keep(self) -> None:
-        """Leave what is shown where it is."""
-        if self._shown:
-            self._shown = 0
-            self._write("\n")
-
     def close(self) -> None:
         for stream, before in self._watched:
             if before is None:
                 vars(stream).pop("write", None)
             else:
                 stream.write = before
-        self.keep()
+        if self._shown:  # What is shown stays.
+            self._write("\n")

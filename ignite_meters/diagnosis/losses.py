@@ -1,6 +1,6 @@
 """Finds the losses in outputs that have no key named "loss"."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from ignite_meters.diagnosis.probes import FirstOf, Probe, is_one_number
@@ -35,19 +35,13 @@ class LossSearch:
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self.is_over = False
+        self.is_over = self.has_plain_loss = False
         self._steps = 0
 
-    def finds_more(self, step: Step, taken: Collection[str]) -> bool:
+    def look(self, step: Step) -> None:
         self._steps += 1
-        entries = entries_of(step.keyed) or {}
-        self.is_over = "loss" in entries or self._steps >= _STEPS_SEARCHED
-        if "loss" in entries:
-            return False
-        new = [
-            name
-            for name, value in step.flat("monitor").items()
-            if "loss" in name.lower() and name not in self.names and name not in taken and is_one_number(value)
-        ][: _MOST_LOSSES - len(self.names)]
-        self.names += new
-        return bool(new)
+        self.has_plain_loss = "loss" in (entries_of(step.keyed) or {})
+        self.is_over = self.has_plain_loss or self._steps >= _STEPS_SEARCHED
+        for name, value in () if self.has_plain_loss else step.flat("monitor").items():
+            if "loss" in name.lower() and name not in self.names and is_one_number(value):
+                self.names = [*self.names, name][:_MOST_LOSSES]

@@ -1,15 +1,15 @@
 """The node behind a ``Monitor``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
+from ignite_meters.diagnosis.facts import Local, facts_of
 from ignite_meters.diagnosis.history import History
 from ignite_meters.diagnosis.intake import Intake
 from ignite_meters.diagnosis.losses import LossSearch, loss_average, loss_probe
 from ignite_meters.diagnosis.probes import Probe
 from ignite_meters.diagnosis.record import PLOTTED, RunRecord
-from ignite_meters.diagnosis.report import Local
 from ignite_meters.diagnosis.run_time import RunTime
 from ignite_meters.diagnosis.settings import with_step
 from ignite_meters.diagnosis.step_hooks import StepHooks
@@ -36,8 +36,10 @@ class MonitorNode(CollectionNode, Listener):
         super().__init__(spec, face, None)
         self.run_time, self.weights, self._warmup = run_time, weights, run_time.timer.warmup_left
         self.published: Sequence[str] | None = None  # The keys for state.metrics, unless those are all.
+        self.notes: dict[str, str] = {}  # For the report, by topic.
         self._unseen: set[str] = set()
         self._search: LossSearch | None = None
+        self._loss_key = "loss"
         self._guards: list[Guard] = []
         self.guest = Guard("everything from here on", "To watch each process by itself, pass sync=False.")
         self.listeners, self.record = [self], RunRecord(run_time.timer, self._loader)
@@ -83,9 +85,10 @@ class MonitorNode(CollectionNode, Listener):
             partial(loss_average, None, self.weights, self.run_time.timer.timeline.clock),
         )
 
-    def loss_names(self, _: object = None) -> list[str]:
+    def loss_names(self, values: Mapping[str, Any]) -> list[str]:
         edges = {**self._stand_ins, **self.children}
-        return [name for name, edge in edges.items() if getattr(edge.child, "publishes_nonfinite", False)]
+        names = [name for name, edge in edges.items() if getattr(edge.child, "publishes_nonfinite", False)]
+        return names or ["loss"] * isinstance(values.get("loss"), int | float)  # That of the user's own.
 
     def edge_to(self, name: str, child: Node, priority: float = 0, from_default: bool = False) -> Edge:
         edge = super().edge_to(name, child, priority, from_default)
@@ -94,34 +97,39 @@ class MonitorNode(CollectionNode, Listener):
             self.protect(child, probe.guard)
         return edge
 
+    def _has_several_losses(self) -> bool:
+        return any(edge.from_default for edge in {**self._stand_ins, **self.children}.values())
+
     def _changed(self, entry: Any) -> None:
-        if "loss" in self.children and any(edge.from_default for edge in {**self._stand_ins, **self.children}.values()):
-            self._aim_loss(None)
+        if (plain := self._plain_loss()) and self._has_several_losses():
+            plain[1].be_quiet()
         super()._changed(entry)
 
-    def _aim_loss(self, name: str | None) -> None:
-        if isinstance(probe := self.children["loss"].child.selector, Probe):
-            probe.retire() if name is None else probe.aim_at(Key(name))
+    def _plain_loss(self) -> tuple[Node, Probe] | None:
+        node = self.children["loss"].child if "loss" in self.children else None
+        return (node, node.selector) if node is not None and isinstance(node.selector, Probe) else None
 
     def _stage_newcomers(self, step: Step) -> list[Commit]:
-        search, commits = self._search, list[Commit]()
-        if search is None or "loss" not in self.children:
+        """Aim ``loss`` at the one loss that there is, or give what would add a member for each of several."""
+        search, plain, commits = self._search, self._plain_loss(), list[Commit]()
+        if search is None or plain is None:
             return commits
-        with (single := self.children["loss"].child).guard:
-            if search.finds_more(step, taken=self.entries):
-                has_others = any(edge.from_default for edge in self.children.values())
-                if len(search.names) == 1 and not has_others:
-                    self._aim_loss(search.names[0])
-                else:
-                    new = (name for name in search.names if name not in self.entries)
-                    for edge in [self.edge_to(name, cast(Any, self.default)(), -1, True) for name in new]:
-                        commits += [partial(self.put, edge), *edge.child.stage(step)]
-                    commits.append(single.meter.reset)
-                    commits = [single.guard.around(commit) for commit in commits]
-        if search.is_over or single.guard.is_off:
+        node, probe = plain
+        with node.guard:
+            search.look(step)
+            are_several = len(search.names) > 1 or self._has_several_losses()
+            key = "loss" if are_several or search.has_plain_loss or not search.names else search.names[0]
+            if key != self._loss_key:
+                commits += [node.meter.reset] * (self._loss_key != "loss")
+                probe.aim_at(Key(key))
+                self._loss_key = key
+            for name in (name for name in search.names if are_several and name not in self.entries):
+                edge = self.edge_to(name, cast(Any, self.default)(), -1, from_default=True)
+                commits += [partial(self.put, edge), *edge.child.stage(step)]
+        if search.is_over or node.guard.is_off:
             self._search = None
             self._changed(None)
-        return commits
+        return [node.guard.around(commit) for commit in commits]
 
     def feeds(self) -> Iterator[tuple[Node, Feed]]:
         probed = [edge.child for edge in self.children.values() if isinstance(edge.child.selector, Probe)]
@@ -156,7 +164,8 @@ class MonitorNode(CollectionNode, Listener):
         return read_published
 
     def run_ended(self, position: Position) -> None:
-        known = self.keys("")
+        keys = self.keys("")
+        known = [key for key in keys if not any(other.startswith(f"{key}/") for other in keys)]
         if unknown := sorted(
             key for key in self._unseen if key not in known and key.removesuffix("/nonfinite") not in known
         ):
@@ -168,11 +177,17 @@ class MonitorNode(CollectionNode, Listener):
         if self.is_alone():
             self.latest = None  # So that the report reads all steps, and not only those that were published.
 
-    def local(self) -> Local:
-        record, faults = self.record, [guard.fault for guard in (self.guest, *self._guards) if guard.fault]
-        settings = with_step(record.settings, self.hooks, self.run_time.timer.timeline.device is not None)
-        parts = {} if self.run_time.timer.guard.fault else self.run_time.present_parts()
-        return Local(parts, settings, self._warmup, record.iteration, record.ended, faults)
+    def own_parts(self) -> dict[str, float]:
+        return {} if self.run_time.timer.guard.is_off else self.run_time.present_parts()
+
+    def facts(self) -> dict[str, Any]:
+        record, timeline = self.record, self.run_time.timer.timeline
+        faults = [guard.fault for guard in (self.guest, *self._guards) if guard.fault]
+        with timeline.lock:
+            readings, settings = self.readings(), with_step(record.settings, self.hooks, timeline.device is not None)
+            course = self.own_parts(), self.run_time.course.blocks, settings, self._warmup
+            local = Local(*course, record.iteration, record.ended, faults, list(filter(None, self.notes.values())))
+            return facts_of(readings.values, readings.visible(), local)
 
     def reset(self) -> None:
         super().reset()

@@ -1,11 +1,12 @@
 """One line that measures a run, and says why it is slow."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ignite.engine import Engine
 from torch import nn
@@ -68,9 +69,7 @@ class Monitor(Meters):
 
     def report(self) -> Report:
         """Say where the time went, as of the latest published values. Never communicates."""
-        with self._node.run_time.timer.timeline.lock:
-            readings = self._node.readings()
-            return Report(readings.values, readings.visible(), self._node.local())
+        return Report(self._node.facts())
 
     def plot(self) -> "Figure":
         """Draw the findings, where the time went, the ranks, and the run's course. Never communicates."""
@@ -80,7 +79,7 @@ class Monitor(Meters):
             raise ImportError("plot() needs matplotlib. Install it, or ignite_meters with its 'plot' extra.") from error
         from ignite_meters.diagnosis.plot import draw
 
-        facts, run_time = self.report().to_dict(), self._node.run_time
+        facts, run_time = self._node.facts(), self._node.run_time
         return draw(facts, self._node.record.history.points, run_time.course.blocks, run_time.host.memory.samples)
 
 
@@ -100,6 +99,9 @@ def monitor(
     sync: SyncLike = True,
     publish: bool | Iterable[str] = True,
     progress_bar: bool = True,
+    logger: logging.Logger | None = None,
+    output_dir: str | os.PathLike[str] | None = None,
+    stall_after: float | Literal["auto"] | None = "auto",
     clock: Clock = time.perf_counter,
 ) -> Monitor:
     """Attach the meters that show how a run is going and why it is slow. Call it on every rank.
@@ -133,7 +135,11 @@ def monitor(
             ``mesh["dp"]``. Times, the loss and stragglers still cover all ranks. ``False`` watches this process alone.
         publish: Which keys go into ``state.metrics``: all, none, or those listed. The bar and the report have them all.
             A key that another metric owns is left to it.
-        progress_bar: Whether rank 0 draws a bar.
+        progress_bar: Whether rank 0 draws a bar or, where stderr is no terminal, writes plain lines.
+        logger: Gets plain lines in place of the bar, and the stalls.
+        output_dir: Where rank 0 keeps the run log, for ``Report.load`` and the ``ignite-meters`` command.
+        stall_after: After how many seconds without progress it says where each rank is, or None. ``"auto"`` is at
+            least a minute, and three times the longest that this part of the run has taken.
         clock: A function that returns seconds.
     """
     counts, counted = assembly.count_probes(samples, tokens), check_sync("monitor", sync)
@@ -147,8 +153,8 @@ def monitor(
     )
     parts.add_mfu(flops_per_step, peak_flops)
     parts.add_memory()
-    if progress_bar:
-        parts.add_display(every)
+    parts.add_display(every, progress_bar, logger)
+    parts.add_stall_watch(stall_after, logger, parts.add_run_log(output_dir))
 
     excluded = [evaluators] if isinstance(evaluators, Engine) else list(evaluators)
     if any(engine is trainer for engine in excluded):

@@ -27,6 +27,7 @@ TITLES = {
     "engine": "Ignite itself",
 }
 OVERLAPPING = {"gc": "garbage collection", "compile": "compiling", "cpu_contention": "waiting for a core"}
+_OF_A_JOB = {"redone": "steps done twice"}
 COMPUTE = ("forward", "backward", "optimizer", "step")
 _OF_STAGE = {
     **dict.fromkeys(s.IN_STEP, "step"),
@@ -59,7 +60,7 @@ def by_part(seconds_by_section: Mapping[Section, float]) -> dict[str, float]:
 
 
 def title_of(part: str) -> str:
-    return TITLES.get(part) or OVERLAPPING.get(part) or part.replace(":", " ", 1)
+    return TITLES.get(part) or OVERLAPPING.get(part) or _OF_A_JOB.get(part) or part.replace(":", " ", 1)
 
 
 @lru_cache(maxsize=1024)

@@ -28,6 +28,7 @@ _COLOURS = {
     "waiting": "#D55E00",
     "start_up": "#777777",
     "warm_up": "#999999",
+    "downtime": "#333333",
 }
 _REST, _REST_COLOUR = "all else", "#DDDDDD"
 _MOST_PARTS, _MOST_RANKS, _MOST_FINDINGS = 10, 32, 3
@@ -47,7 +48,7 @@ def draw(
     history: Sequence[Sequence[float]],
     blocks: Sequence[Block],
     memory: Sequence[Sequence[float]],
-) -> Figure:
+) -> _Figure:
     """Draw a report's ``to_dict()``, points of (iteration, loss, samples/s, tokens/s), and this rank's courses."""
     figure, time, ranks = (
         _Figure(figsize=(12, 7.5), layout="constrained"),
@@ -62,7 +63,13 @@ def draw(
     _draw_curve(rate, history, 3 if has_tokens else 2, "Throughput", "tokens/s" if has_tokens else "samples/s")
     rate.set_ylim(0, rate.get_ylim()[1] * 1.1)
     rate.yaxis.set_major_formatter(EngFormatter(sep=""))
-    _draw_curve(loss, history, 1, "Loss", "running average")
+    _draw_curve(
+        loss,
+        history,
+        1,
+        printable(next(iter(facts["losses"]), "loss")).replace("$", r"\$").capitalize(),
+        "running average",
+    )
     _draw_account(account, time, colours)
     if ranks:
         _draw_ranks(figure.add_subplot(2, 3, 3), ranks, colours)
@@ -116,7 +123,7 @@ def _draw_account(axes: Axes, time: Mapping[str, float], colours: Mapping[str, A
 
 
 def _draw_steps(axes: Axes, blocks: Sequence[Block], colours: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
-    _over_the_run(axes, "A step over the run" + ", as this rank saw it" * (len(facts["ranks"]) > 1), "ms", bool(blocks))
+    _over_the_run(axes, "A step over the run" + ", as this rank saw it" * (facts["world_size"] > 1), "ms", bool(blocks))
     if blocks:
         rows = [
             [1000 * each / block.steps for each in _split(block.seconds, colours)] for block in (*blocks, blocks[-1])

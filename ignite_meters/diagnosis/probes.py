@@ -109,8 +109,8 @@ class Probe(Selector):
             self.guard.turn_off(complaint)
         else:
             self._warn()
-        if self._errors >= _PATIENCE and not self._has_found and not is_empty:
-            self.aim_at(None)
+        if self._errors >= _PATIENCE and not is_empty:
+            self.guard.follow(complaint) if self._has_found else self.aim_at(None)
 
     def _miss(self, step: Step) -> None:
         if self._selector is not None and self._misses < _PATIENCE:
@@ -122,9 +122,8 @@ class Probe(Selector):
             if self._misses == _PATIENCE and not (self._owner and self._owner.is_fed_elsewhere()):
                 self._warn()
 
-    def retire(self) -> None:
-        """Select nothing, and miss nothing: other members have taken its place."""
-        self.aim_at(None)
+    def be_quiet(self) -> None:
+        """Miss nothing from now on, since other members have taken its place."""
         self._has_warned = True
 
     def end_epoch(self, owner: Labelled) -> None:

@@ -66,7 +66,7 @@ class Rounds(Listener):
         self._start_over()
         self._hook = self._hook or Hook(self._updated)
         for optimizer in self._optimizers:
-            with contextlib.suppress(AttributeError):  # One that only wraps another takes no hooks.
+            with contextlib.suppress(Exception):  # One that only wraps another may take no hooks.
                 self._handles.append(optimizer.register_step_post_hook(self._hook))
 
     def epoch_started(self, position: Position) -> None:

@@ -110,7 +110,7 @@ class StepHooks(Listener):
         self._hook_optimizers()
 
     def _step_started(self) -> None:
-        if self.guard.fault is not None:  # Not at once, since a hook cannot be removed while it runs.
+        if self.guard.is_off:  # Not at once, since a hook cannot be removed while it runs.
             self._unhook(*self._handles.copy())
         elif self._is_split and FORWARD not in self._handles and self._hooks:
             for model in self.models:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from ignite_meters.distributed.groups import Replicas, Sync
 from ignite_meters.distributed.layout import Address, Layout, Outline, Outlines, unite
 from ignite_meters.distributed.transport import Operation, Transport, current_transport
-from ignite_meters.distributed.world import rank_and_size
+from ignite_meters.distributed.world import failure_of_all, rank_and_size
 from ignite_meters.guard import Guard
 from ignite_meters.states.accumulator import Accumulator, View, settle
 from ignite_meters.states.state import Pool, Share
@@ -63,7 +63,7 @@ def require_same(by_rank: Sequence[Collection[object]], label: str) -> None:
         if theirs != first:
             sides = [(0, first - theirs), (rank, theirs - first)]
             only = [f"Only rank {side} has {' and '.join(sorted(map(str, own))[:5])}." for side, own in sides if own]
-            raise RuntimeError(
+            raise failure_of_all(
                 f"{label}: rank 0 and rank {rank} have different meters. {' '.join(only)} Use the same meters and "
                 "options on every rank, or pass sync=False to those that only some ranks have."
             )
@@ -91,6 +91,17 @@ class Source(Protocol):
     def adopt(self, path: tuple[str, ...]) -> None: ...
 
 
+def settle_all(queries: Sequence[Query]) -> None:
+    """Bring the backlogs to the host in one copy or, if that fails, each under its guard."""
+    try:
+        settle(query.accumulator for query in queries)
+    except Exception:
+        for query in queries:
+            query.guard.around(settle)([query.accumulator])
+            if query.guard.is_off:
+                query.accumulator.hold(query.accumulator.state.blank())
+
+
 def read_merged(
     source: Source, channel: Channel, operation: Operation, signals: Share | None = None
 ) -> tuple[Views, Pool]:
@@ -98,18 +109,17 @@ def read_merged(
     transport = current_transport()
 
     def shares() -> dict[Address, Share]:
-        settle(query.accumulator for query in source.queries)
+        settle_all(source.queries)
         mine, is_flawed = {}, False
         off: dict[str, float] = {}  # Without this rank's part, the merge of the others' would be a wrong number.
         for address, accumulator, stats, last, sync, guard in source.queries:
-            if guard.fault is not None and sync is not False:
-                mine[address], off[f"off {address}"] = Share({}, (), None if sync is True else sync), 1.0
-            elif sync is True:
-                mine[address] = accumulator.share(stats, last)
-            elif sync is not False:
-                is_member = transport.rank in sync
-                mine[address] = (accumulator.share(stats, last) if is_member else Share({}))._replace(group=sync)
-                is_flawed |= is_member and accumulator.refuses(accumulator)
+            if sync is not False:
+                is_member = sync is True or transport.rank in sync
+                share = (is_member and guard.around(accumulator.share)(stats, last)) or Share({})
+                mine[address] = share if sync is True else share._replace(group=sync)
+                is_flawed |= is_member and sync is not True and accumulator.refuses(accumulator)
+                if guard.is_off:
+                    off[f"off {address}"] = 1.0
         totals, slot, _ = signals or Share({})
         return {**mine, _SIGNALS: Share({**totals, **off, "flawed": float(is_flawed)}, slot)}
 
@@ -121,13 +131,14 @@ def read_merged(
         if sync is False:
             view = accumulator.view(last)
         elif is_any_off and pooled.totals.get(f"off {address}"):
-            view = View(accumulator.state.blank(), 0.0, 0.0, False)
+            view = _empty_view(accumulator)
             guard.follow("it failed on another rank, whose message says why.")
         else:
             pools = unpack(address, None if sync is True else sync)
             own = next(pools)
             fed = own if _has_input(own) else next(filter(_has_input, pools), None)
-            view = accumulator.merged(fed if fed and isinstance(sync, Replicas) else own)
+            merged = guard.around(accumulator.merged)(fed if fed and isinstance(sync, Replicas) else own)
+            view = merged or _empty_view(accumulator)
             accumulator.is_fed_on_some_rank = fed is not None
         if view.negative or view.nonfinite:
             accumulator.raise_deferred(view)
@@ -135,6 +146,10 @@ def read_merged(
     if pooled.totals["flawed"]:  # That group has raised, and would leave this one waiting at the next report.
         raise ValueError(f"{operation} stops, because a meter refused the input of other ranks. Read their error.")
     return views, pooled
+
+
+def _empty_view(accumulator: Accumulator[Any]) -> View:
+    return View(accumulator.state.blank(), 0.0, 0.0, False)
 
 
 def _has_input(pool: Pool) -> bool:

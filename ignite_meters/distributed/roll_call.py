@@ -19,11 +19,6 @@ ADVICE = (
 )
 
 
-def name_ranks(ranks: list[int]) -> str:
-    names = ", ".join(f"rank {rank}" for rank in ranks[:8])
-    return names if len(ranks) <= 8 else f"{names} and {len(ranks) - 8} more"
-
-
 class RollCall:
     """Meetings of all ranks.
 
@@ -78,13 +73,13 @@ class RollCall:
                 next_probe = waited * 1.1 + _PROBE_EVERY
                 signed = [_last_signed(store, rank)[0] for rank in range(self._size)]
                 if gone := [rank for rank, theirs in enumerate(signed) if theirs < sheet and world.has_exited(rank)]:
-                    raise RuntimeError(
-                        f"{purpose} needs every rank, but {name_ranks(gone)} exited or gave up. {ADVICE}"
+                    raise world.failure_of_all(
+                        f"{purpose} needs every rank, but {world.name_ranks(gone)} exited or gave up. {ADVICE}"
                     )
                 absent = [rank for rank, theirs in enumerate(signed) if theirs < arrival]
-                news = f"waited {waited:.0f} s for {name_ranks(absent) or 'a rank that came and then stopped'}"
+                news = f"waited {waited:.0f} s for {world.name_ranks(absent) or 'a rank that came and then stopped'}"
                 if waited >= timeout:
-                    raise RuntimeError(f"{purpose} {news}, in vain. {ADVICE}")
+                    raise world.failure_of_all(f"{purpose} {news}, in vain. {ADVICE}")
                 if absent and waited >= WARN_AFTER and not warned:
                     warned = True
                     tell(f"{purpose} has {news}. {ADVICE}")
@@ -113,14 +108,14 @@ def _using_store(purpose: str) -> Iterator[TimedStore]:
     try:
         yield TimedStore(timeout)
     except NoAnswerError:
-        raise RuntimeError(
+        raise world.failure_of_all(
             f"{purpose} got no answer from the process group's store in {timeout:.0f} s, so its host (usually rank 0) "
             "is frozen or cannot be reached."
         ) from None
     except RuntimeError as error:
         if not world.is_lost_connection(error):
             raise
-        raise RuntimeError(
+        raise world.failure_of_all(
             f"{purpose} lost the process group's store while it waited for the other ranks, so its host "
             f"(usually rank 0) has exited. {ADVICE} The store said: {error}"
         ) from error

@@ -18,7 +18,7 @@ from ignite.metrics.metric import Metric, sync_all_reduce
 
 from ignite_meters.distributed import world
 from ignite_meters.distributed.origin import Origin, are_counterparts
-from ignite_meters.distributed.roll_call import ADVICE, RollCall, name_ranks
+from ignite_meters.distributed.roll_call import ADVICE, RollCall
 from ignite_meters.states.values import Array
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Transport:
     def attend(self, operation: Operation) -> None:
         """Wait for all ranks without a collective, and refuse a group in which none could succeed."""
         if self._backend.startswith("xla"):
-            raise RuntimeError(
+            raise world.failure_of_all(
                 f"{operation} cannot merge several XLA ranks, because XLA's collectives do not carry Python objects. "
                 'Give the ranks a group on the CPU, with torch.distributed.init_process_group("gloo"), or pass '
                 "sync=False."
@@ -86,9 +86,8 @@ class Transport:
         if self._roll_call and self._backend == "nccl" and device != self._device:
             # If some ranks have used NCCL on their own GPU already, it hangs on a shared one instead of refusing it.
             if twins := self._roll_call.find_twins(str(operation), world.identify_gpu(device)):
-                raise RuntimeError(
-                    f"{operation} cannot use NCCL, because {name_ranks(twins)} are on the same GPU. {_CHOOSE_A_GPU}"
-                )
+                reason = f"{world.name_ranks(twins)} are on the same GPU"
+                raise world.failure_of_all(f"{operation} cannot use NCCL, because {reason}. {_CHOOSE_A_GPU}")
         elif self._roll_call:
             self._roll_call.attend(str(operation))
         self._device = device
@@ -134,7 +133,9 @@ class Transport:
         if len({theirs.action for theirs in operations}) > 1 or not are_counterparts(
             [each.origin for each in operations]
         ):
-            raise RuntimeError(f"{operation.label}: the ranks are out of step. {_contrast(operations)}. {ADVICE}")
+            raise world.failure_of_all(
+                f"{operation.label}: the ranks are out of step. {_contrast(operations)}. {ADVICE}"
+            )
         return [theirs for _, theirs in gathered]
 
     def meet(self, operation: Operation, item: T) -> list[T]:
@@ -159,7 +160,7 @@ class Transport:
         if not world.is_lost_connection(error):
             raise error  # As it is, since callers catch a lack of memory by its class.
         elsewhere = self._roll_call.elsewhere() if self._roll_call else ""
-        raise RuntimeError(
+        raise world.failure_of_all(
             f"{operation} failed, because another rank has exited or is out of step.{elsewhere} {ADVICE} "
             f"The backend said: {error}"
         ) from error

@@ -42,6 +42,11 @@ def rank_and_size() -> tuple[int, int]:
     return 0, 1
 
 
+def name_ranks(ranks: list[int]) -> str:
+    names = ", ".join(f"rank {rank}" for rank in ranks[:8])
+    return names if len(ranks) <= 8 else f"{names} and {len(ranks) - 8} more"
+
+
 def has_peers() -> bool:
     return rank_and_size()[1] > 1
 
@@ -103,3 +108,14 @@ def has_exited(rank: int) -> bool:
     except RuntimeError as error:
         return is_lost_connection(error)
     return False
+
+
+def failure_of_all(message: str) -> RuntimeError:
+    """Make an error after which no rank expects this one in a collective: all raise it, or the others are gone."""
+    error = RuntimeError(message)
+    vars(error)["is_failure_of_all"] = True
+    return error
+
+
+def is_failure_of_all(error: Exception) -> bool:
+    return "is_failure_of_all" in vars(error)

@@ -57,6 +57,8 @@ class Loop:
         node, names = edge.parent, {edge.parent: edge.name}
         while node.edge is not None and isinstance(node.edge.parent, Node):
             names[node.edge.parent], node = join(node.edge.name, names[node]), node.edge.parent
+        if node.guest is not None:
+            return
         others = [each for each in self.attachments if each.node not in names]
         above = [(each.name, names[each.node]) for each in self.attachments if each.node in names]
         own = [Attachment(edge.child, join(prefix, name), WITH_PARENT) for prefix, name in above if prefix is not None]
@@ -141,6 +143,10 @@ class Loop:
                 timer.is_by_hand = False
                 self.invalidate()
 
+    def interrupt(self) -> None:
+        self.suspend()
+        self._announce("run_interrupted")
+
     def suspend(self, nodes: Iterable[Node] | None = None) -> None:
         for timer in timers_of(*self.nodes if nodes is None else nodes):
             timer.set_idle(True)
@@ -176,6 +182,8 @@ class Loop:
                 timeline.enter(BEFORE_RUN)
         self._wake(self.nodes)
         self.plan()
+        if is_resuming:
+            self._announce("run_resumed")
 
     def start_run(self) -> None:
         plan = self.plan()
@@ -236,7 +244,7 @@ class Loop:
         """This follows the epoch's last report, which tells whether other ranks had what this one lacked."""
         for node in list(self.nodes):
             for selector in selectors_of(node):
-                if (complaint := selector.end_epoch(node)) and not node.is_fed_elsewhere():
+                if (complaint := node.guard.around(selector.end_epoch)(node)) and not node.is_fed_elsewhere():
                     warnings.warn(complaint, stacklevel=2)
 
     def end_epoch(self) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from ignite_meters.guard import call_all
+from ignite_meters.loop.claims import Claims
 from ignite_meters.timing.position import Listener, Moment, Position, Trigger
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.timing.sections import AFTER_STEP
@@ -69,9 +70,7 @@ class Attachment:
         self.node, self.name, self.schedule = node, name, schedule
         self.owns_usage = owns_usage  # A formula's usage gives way to that of an operand which is attached itself.
         self.published: list[str] = []  # The keys of its latest result, if that was not one number.
-        # For a guest: the keys that are another metric's, and what it has left under the others.
-        self.foreign_keys: set[str] = set()
-        self.written: dict[str, Any] = {}
+        self.claims = Claims()  # For a guest.
 
 
 def require_distinct_keys(attachments: Iterable[Attachment]) -> None:

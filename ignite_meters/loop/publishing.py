@@ -53,20 +53,12 @@ class Publisher:
         attachment = self.attachments[position]
         values = by_key(name := attachment.name or "", result)
         if attachment.node.guest is not None:
-            values = _unclaimed(attachment, values, self._metrics)
+            values = attachment.claims.unclaimed(values, self._metrics)
         if (keys := [*values]) != attachment.published or not keys:
-            for key in {*attachment.published, name} - values.keys() - attachment.foreign_keys:
+            for key in {*attachment.published, name} - values.keys() - attachment.claims.all:
                 self._metrics.pop(key, None)
             attachment.published = keys
         self._metrics.update(values)
-
-
-def _unclaimed(guest: Attachment, values: dict[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out the keys of other metrics, and from now on those that a step or a handler has written to."""
-    guest.foreign_keys |= {key for key in values if key in metrics and metrics[key] is not guest.written.get(key)}
-    values = {key: value for key, value in values.items() if key not in guest.foreign_keys}
-    guest.written.update(values)
-    return values
 
 
 class ReportGroup:

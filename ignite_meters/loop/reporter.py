@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ignite_meters.distributed.reading import Views, require_known_ranks
-from ignite_meters.distributed.world import has_peers
+from ignite_meters.distributed.world import failure_of_all, has_peers, is_failure_of_all
 from ignite_meters.loop.cadence import Cadence
 from ignite_meters.loop.intervals import end_intervals
 from ignite_meters.loop.peers import Meeting, Peers, Status
@@ -62,7 +62,7 @@ class Reporter:
         if self._guests:
             taken = {key for each in named if each not in self._guests for key in each.node.keys(each.name or "")}
             for guest in self._guests:
-                guest.foreign_keys |= taken | self._trainer.keys_of_others()
+                guest.claims.of_metrics = taken | self._trainer.keys_of_others()
         self._synced = [each for each in named if each.node.sync is not False]
         if self._synced:
             self.register()
@@ -99,10 +99,11 @@ class Reporter:
             return None
         try:
             if not has_peers():
-                raise RuntimeError("The process group was destroyed during the run, so the meters cannot be merged.")
+                raise failure_of_all("The process group was destroyed during the run, so the meters cannot be merged.")
             return exchange(self._peers)
         except RuntimeError as error:
-            if not self.has_only_guests:
+            # After a failure of this rank's own, its next collective would meet the others' report.
+            if not (self.has_only_guests and is_failure_of_all(error)):
                 raise
             self._peers = None
             for guest in filter(None, (each.node.guest for each in self._synced)):
@@ -124,8 +125,8 @@ class Reporter:
     def begin_epoch(self) -> None:
         if self._is_first:
             self._greet_peers()
-            for guest in self._guests:  # What an earlier run or a checkpoint has left is nobody's.
-                guest.written = dict(self._trainer.metrics())
+            for guest in self._guests:
+                guest.claims.begin_run(self._trainer.metrics())
         self.cadence.begin_interval()
 
     def after_step(self, iteration: int) -> None:

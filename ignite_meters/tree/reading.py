@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ignite_meters.distributed.groups import Sync
 from ignite_meters.distributed.layout import Address
-from ignite_meters.distributed.reading import Channel, Query, Views, read_merged, require_known_ranks
+from ignite_meters.distributed.reading import Channel, Query, Views, read_merged, require_known_ranks, settle_all
 from ignite_meters.distributed.transport import Operation
 from ignite_meters.distributed.world import has_peers
-from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator, View, settle
+from ignite_meters.states.accumulator import ZERO_WITHOUT_DATA, Accumulator, View
 from ignite_meters.tree.formatting import rounded
 from ignite_meters.tree.hot_loops import Read
 from ignite_meters.tree.node import Node, timers_of, walk
@@ -100,7 +100,7 @@ class Reader:
     def wait_for_devices(self) -> None:
         for timeline in self._timelines:
             timeline.flush()
-        settle(self._accumulators)
+        settle_all(self.queries)
 
     def flush(self) -> None:
         for flush in self._flushes:
@@ -112,7 +112,7 @@ class Reader:
         accumulators, last = self._accumulators, self._request.last
         for accumulator in accumulators:
             if not accumulator.is_clean:
-                settle(accumulators)
+                settle_all(self.queries)
                 for flagged in accumulators if refuses_bad_input else ():
                     flagged.raise_deferred(flagged)
                 break

@@ -15,6 +15,7 @@ from ignite_meters import monitor
 from tests.diagnosis.planted import Loader, timed_engine, validate_on
 from tests.support.clock import FakeClock
 from tests.support.ranks import leaving_together, run_ranks
+from tests.support.terminal import Terminal
 
 
 def watch(trainer, clock, **options):
@@ -269,11 +270,12 @@ def test_reports_fall_on_optimizer_steps_and_a_failed_run_says_how_far_it_covers
     assert "last met at iteration 105" in facts["notes"][0]
 
 
-def test_the_bar_shows_the_recent_step_time(clock, capsys):
+def test_the_bar_shows_the_recent_step_time(clock):
     trainer = timed_engine(clock, lambda iteration: 0.014 if iteration <= 300 else 1)
     monitor(trainer, clock=clock)
-    trainer.run(Loader(clock, 303))
-    assert " 1 s/step" in capsys.readouterr().err.split("\r")[-1]
+    with contextlib.redirect_stderr(Terminal()) as terminal:
+        trainer.run(Loader(clock, 303))
+    assert " 1 s/step" in terminal.screen()[-1]
 
 
 @pytest.mark.parametrize("columns", [40, 60, 80])

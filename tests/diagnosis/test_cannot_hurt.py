@@ -23,6 +23,8 @@ TIMES = {"step/p50", "step/p99", "share/data", "share/compute", "share/handlers"
 FAULTS = {
     "ignite_meters.states.totals.Decay.add": {"loss", "loss/nonfinite"},
     "ignite_meters.states.rate.Rate.add_pauses": {"samples/s", "tokens/s"},
+    "ignite_meters.states.totals.Decay.share": {"loss", "loss/nonfinite"},
+    "ignite_meters.states.totals.Decay.merged": {"loss", "loss/nonfinite"},
     DIAGNOSIS + "mfu.MFU._row": {"mfu"},
     DIAGNOSIS + "eta.ETA.step_ended": {"eta"},
     DIAGNOSIS + "eta.ETA._summarize": {"eta"},
@@ -38,6 +40,7 @@ FAULTS = {
     DIAGNOSIS + "step_hooks.StepHooks.step_ended": set(),
     DIAGNOSIS + "history.History.add": set(),
     DIAGNOSIS + "bar._figures": set(),
+    DIAGNOSIS + "runlog.file.LogFile.append": set(),
 }
 
 
@@ -54,7 +57,7 @@ def failing_later(target, trainer, failures):
     return mock.patch(target, fail)
 
 
-def train(rank, is_monitored, target=None, faulty_rank=None):
+def train(rank, is_monitored, folder, target=None, faulty_rank=None):
     """DDP with gradient accumulation, where a report at the wrong step would deadlock."""
     torch.manual_seed(0)
     clock, model, failures = FakeClock(), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1)), []
@@ -77,7 +80,7 @@ def train(rank, is_monitored, target=None, faulty_rank=None):
         stack.enter_context(leaving_together(clock))
         stack.enter_context(contextlib.redirect_stderr(Terminal()))
         rank == faulty_rank and stack.enter_context(failing_later(target, trainer, failures))
-        options = {"tokens": "tokens", "flops_per_step": 1, "peak_flops": 100, "clock": clock}
+        options = {"tokens": "tokens", "flops_per_step": 1, "peak_flops": 100, "clock": clock, "output_dir": folder}
         run = monitor(trainer, model=model, optimizer=optimizer, **options) if is_monitored else None
         metrics = trainer.run(Loader(clock, 30), max_epochs=2).metrics
     is_monitored and (str(run.report()), run.state_dict())
@@ -88,11 +91,11 @@ def train(rank, is_monitored, target=None, faulty_rank=None):
 
 @pytest.mark.usefixtures("shared_ranks")
 @pytest.mark.parametrize("target", FAULTS)
-def test_each_part_fails_in_turn_on_one_rank(target):
-    faulty_rank = 0 if ".bar." in target else 1
-    (weights, *_), _ = run_ranks(train, 2, False)
-    (_, all_keys, *_), _ = run_ranks(train, 2, True)
-    results = run_ranks(train, 2, True, target, faulty_rank)
+def test_each_part_fails_in_turn_on_one_rank(target, tmp_path):
+    faulty_rank = 0 if ".bar." in target or ".runlog." in target else 1
+    (weights, *_), _ = run_ranks(train, 2, False, None)
+    (_, all_keys, *_), _ = run_ranks(train, 2, True, None)
+    results = run_ranks(train, 2, True, tmp_path, target, faulty_rank)
     assert [result[:2] for result in results] == [(weights, all_keys - FAULTS[target])] * 2
     (*_, messages, failures), other = results[faulty_rank], results[1 - faulty_rank]
     assert len(messages) == 1 + ("Rate" in target)
@@ -149,6 +152,14 @@ def test_limits_that_are_no_ints(clock, limits, eta):
         trainer.run(Loader(clock, 5), **limits)
     assert etas == [eta]
     assert " 2/5 |" in terminal.screen()[-1]
+
+
+def test_an_optimizer_that_refuses_hooks(clock):
+    optimizer, trainer = torch.optim.SGD([torch.zeros(1)], lr=1), timed_engine(clock)
+    optimizer.register_step_post_hook = mock.Mock(side_effect=NotImplementedError)
+    monitor(trainer, optimizer=optimizer, progress_bar=False, clock=clock)
+    with pytest.warns(UserWarning, match="optimizer="):
+        assert trainer.run(Loader(clock, 5)).metrics["samples/s"] == 4
 
 
 def on_fresh_ranks(function, *arguments, **options):

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import warnings
+from types import SimpleNamespace
 
 import ignite.metrics
 import pytest
@@ -163,8 +164,8 @@ def test_publish_chooses_the_keys_and_the_report_has_them_all(clock, publish, ex
 
 
 def test_a_key_that_there_is_not_gets_a_warning(clock):
-    trainer, _ = watch(clock, publish=["lost", "loss"])
-    with pytest.warns(UserWarning, match=r"no \['lost'\].*publish=.*'samples/s'"):
+    trainer, _ = watch(clock, publish=["lost", "loss", "memory"])
+    with pytest.warns(UserWarning, match=r"no \['lost', 'memory'\].*publish=.*'samples/s'"):
         trainer.run(Loader(clock, 3))
 
 
@@ -229,3 +230,53 @@ def test_the_report_prints_to_ascii_and_fits_80_columns(clock, monkeypatch):
     text = stream.buffer.getvalue().decode()
     assert "900 us" in text and r"gr\xf6\xdfe\x1b[2J" in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_handler_that_rounds_the_metrics_takes_no_key_away(clock):
+    trainer, _ = watch(clock, lambda at: {"loss": float(at)})
+    metrics = trainer.state.metrics
+    trainer.add_event_handler(
+        Events.EPOCH_COMPLETED, lambda: metrics.update({k: round(v, 3) for k, v in metrics.items()})
+    )
+    seen = record(trainer, "loss", Events.EPOCH_COMPLETED)
+    trainer.run(Loader(clock, 3), max_epochs=3)
+    assert seen == [2.013, 3.559, 5.135]
+
+
+def test_a_plain_loss_that_comes_late_takes_the_place_of_a_found_one(clock):
+    trainer, _ = watch(clock, lambda at: {"aux_loss": 9.0, **({} if at % 2 else {"loss": 1.0})})
+    assert losses(trainer.run(Loader(clock, 6)).metrics) == pytest.approx({"loss": 1})
+
+
+@pytest.mark.parametrize("is_member", [True, False])
+def test_a_found_loss_that_another_meter_has_leaves_the_others_their_names(clock, is_member):
+    trainer, run = watch(clock, lambda _: {"g_loss": 1.0, "d_loss": 3.0})
+    meter = Mean(lambda _: 7.0)
+    run.add("g_loss", meter) if is_member else meter.attach(trainer, "g_loss")
+    metrics = trainer.run(Loader(clock, 4)).metrics
+    assert (metrics["g_loss"], metrics["d_loss"], "loss" in metrics) == (7, pytest.approx(3), False)
+
+
+def test_a_loss_of_the_users_own_is_shown_beside_a_stdout_that_only_writes(clock):
+    trainer, run = watch(clock, loss=None, progress_bar=True)
+    run.add("loss", Mean())
+    with contextlib.redirect_stderr(Terminal()) as terminal, contextlib.redirect_stdout(SimpleNamespace(write=len)):
+        trainer.run(Loader(clock, 4))
+    assert "loss 2.000" in terminal.screen()[-1]
+
+
+def test_a_loss_that_stops_being_a_number_is_not_published_for_ever(clock):
+    trainer, run = watch(clock, lambda at: {"loss": 1.0 if at < 3 else torch.ones(3)})
+    with pytest.warns(UserWarning, match="loss=") as caught:
+        assert "loss" not in trainer.run(Loader(clock, 30)).metrics
+    assert (len(caught), "leaves out the loss" in str(run.report())) == (1, True)
+
+
+def test_an_interrupted_run_leaves_the_terminal_alone(clock, terminal):
+    trainer, _ = watch(clock, progress_bar=True)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=2), trainer.interrupt)
+    with contextlib.redirect_stderr(terminal):
+        trainer.run(Loader(clock, 4))
+        assert "write" not in vars(terminal)
+        trainer.run()
+    assert terminal.screen()[-1].startswith("Epoch 1/1 4/4")

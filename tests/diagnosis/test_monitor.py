@@ -1,5 +1,4 @@
 import contextlib
-import io
 import math
 import os
 import pickle
@@ -16,6 +15,7 @@ from tests.diagnosis.planted import Loader, shares, timed_engine, validate_on
 from tests.support.clock import FakeClock
 from tests.support.devices import remote
 from tests.support.ranks import run_ranks
+from tests.support.terminal import Terminal
 
 
 def test_it_works_on_a_stock_trainer_with_no_options(capsys):
@@ -86,7 +86,7 @@ def test_non_finite_losses_are_skipped_counted_and_shown(clock, capsys):
     run = monitor(trainer, clock=clock)
     metrics = trainer.run(Loader(clock, 5), max_epochs=2).metrics
     assert (metrics["loss"], metrics["loss/nonfinite"]) == pytest.approx((3, 2))
-    assert "2 non-finite" in capsys.readouterr().err
+    assert re.search("non-finite +2", capsys.readouterr().err)
     assert "non-finite 2 time(s)" in str(run.report())
 
 
@@ -96,7 +96,7 @@ def crowded_bar(rank):
     trainer = timed_engine(clock, 12.345, output=lambda at: {"loss": math.nan if at == 2 else -1.2345e-7, "n": 1.2e9})
     monitor(trainer, tokens="n", flops_per_step=1e12, peak_flops=1e12, clock=clock)
     trainer.add_event_handler(Events.ITERATION_COMPLETED(once=9), trainer.terminate)
-    with contextlib.redirect_stderr(io.StringIO()) as screen:
+    with contextlib.redirect_stderr(Terminal()) as screen:
         trainer.run(Loader(clock, 100_000, fetch=5.0 + 9 * rank), max_epochs=1000)
     return re.split(r"[\r\n]", screen.getvalue())
 

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 from ignite.engine import Events
+from ignite.metrics import MetricsLambda
 
 from ignite_meters import MFU, Mean, Meters, StepTime, Stopwatch, Sum, Throughput, Window, monitor
 from tests.diagnosis.planted import Loader, timed_engine
@@ -92,6 +93,11 @@ def test_misuse_is_refused():
     meter.attach(engine, "often", every=2)
     with pytest.raises(ValueError, match="Use a second meter"):
         meter.attach(engine, "seldom", every=8)
+    with pytest.raises(ValueError, match="Use a second meter"):
+        (meter * 2).attach(engine, "twice", every=8)
+    MetricsLambda(abs, Mean(period="report")).attach(engine, "wrapped")
+    with pytest.raises(ValueError, match="needs reports of its own"):
+        engine.run([1])
 
 
 def sums_of_intervals(rank, lengths):

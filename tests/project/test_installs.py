@@ -48,8 +48,12 @@ def test_clean_install_runs_the_demo(source, sources, environment, tmp_path):
     shutil.copy(DEMO, tmp_path)
 
     location, is_typed = run(python, "-c", INSPECT, cwd=tmp_path).stdout.splitlines()
-    output = run(python, "demo.py", "--epochs", 1, cwd=tmp_path).stdout
+    output = run(python, "demo.py", "--epochs", 1, "--output-dir", "log", cwd=tmp_path).stdout
+    report = run(environment / "bin" / "ignite-meters", "report", "log", "--html", "page.html", cwd=tmp_path)
 
     assert location.startswith(str(environment))
     assert is_typed == "True"
+    assert report.stdout.startswith("The job has finished")
+    assert "install matplotlib" in report.stderr
+    assert "Where the time went" in (tmp_path / "page.html").read_text()
     assert tokens_by_epoch(output) == [(1, count_training_tokens(DEMO_TEXT))]

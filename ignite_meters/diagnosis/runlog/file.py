@@ -1,0 +1,116 @@
+"""The run log's files. ``docs/run-log.md`` describes the format.
+
+Each record is one write to a file that is closed again. So a kill loses nothing, and a forked worker inherits nothing.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+FORMAT, VERSION = "ignite_meters run log", 1
+NAME = "run.jsonl"
+# The log has room for only some records of these kinds. The newest of each is in a file of its own, which is replaced.
+_REPLACED = ("progress", "report")
+
+Record = dict[str, Any]
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def _parsed(line: bytes) -> Record | None:
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return None
+    is_ours = isinstance(record, dict) and "kind" in record and isinstance(record.get("timestamp"), int | float)
+    return record if is_ours else None
+
+
+class LogFile:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / NAME
+
+    def _newest(self, kind: str) -> Path:
+        return self.path.with_name(f"newest-{kind}.json")
+
+    def append(self, record: Mapping[str, Any]) -> int:
+        """Add a record to a log that exists, and give its size."""
+        line, descriptor = _line(record), os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        with open(descriptor, "ab") as file:
+            file.write(line)
+        return len(line)
+
+    def replace_newest(self, record: Mapping[str, Any]) -> None:
+        unfinished = (path := self._newest(record["kind"])).with_suffix(".tmp")
+        unfinished.write_bytes(_line(record))
+        unfinished.replace(path)
+
+    def drop_newest(self) -> None:
+        for kind in _REPLACED:
+            self._newest(kind).unlink(missing_ok=True)
+
+    def read(self) -> tuple[list[Record], list[int]]:
+        """Give all records, and the numbers of the damaged lines. A last line that is torn is not among them."""
+        newest = list(self._read_newest())  # First, since a job that ends meanwhile moves these into the log.
+        records, damaged = self._read_log()
+        return [*records, *_unlogged(newest, records)], damaged
+
+    def _read_newest(self) -> Iterator[Record]:
+        for kind in _REPLACED:
+            with suppress(FileNotFoundError):
+                yield from filter(None, [_parsed(self._newest(kind).read_bytes())])
+
+    def _read_log(self) -> tuple[list[Record], list[int]]:
+        *lines, last = self.path.read_bytes().split(b"\n")
+        lines += [last] if _parsed(last) else []
+        parsed = {number: _parsed(line) for number, line in enumerate(lines, 1) if line.strip()}
+        records = list(filter(None, parsed.values()))
+        opening = _line({"format": FORMAT})[:-2]
+        if (
+            (next(iter(parsed.values())) or {}).get("format") != FORMAT
+            if parsed
+            else not opening.startswith(last[: len(opening)])
+        ):
+            raise ValueError(f"{self.path} is not a run log of ignite_meters.")
+        for version in (record.get("version") for record in records if record["kind"] == "attempt"):
+            if version not in range(1, VERSION + 1):
+                raise ValueError(
+                    f"{self.path} has run log format version {version}, and this release reads up to {VERSION}. "
+                    "Upgrade ignite_meters."
+                )
+        return records, [number for number, record in parsed.items() if record is None]
+
+    def prepare(self) -> None:
+        """Make the log ready for another attempt: without a torn last line, and with the newest records of the last."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.touch()
+        content, (records, _) = self.path.read_bytes(), self._read_log()
+        whole = content.rfind(b"\n") + 1
+        if content[whole:]:  # Another record would join that line, and pandas could not read the file.
+            os.truncate(self.path, whole)
+            for record in filter(None, [_parsed(content[whole:])]):
+                self.append(record)
+        for record in _unlogged(list(self._read_newest()), records):
+            self.append(record)
+        self.drop_newest()
+
+
+def _unlogged(newest: list[Record], records: list[Record]) -> list[Record]:
+    """Give those of the newest records that belong to the log's last attempt, and are later than what it has."""
+    attempt = next((record for record in reversed(records) if record["kind"] == "attempt"), None)
+    logged = {record["kind"]: record for record in records if attempt and record.get("attempt") == attempt["attempt"]}
+    return [
+        record
+        for record in newest
+        if attempt and record.get("attempt") == attempt["attempt"] and "end" not in logged
+        if (record["iteration"], record["timestamp"]) > _when(logged.get(record["kind"], attempt))
+    ]
+
+
+def _when(record: Record) -> tuple[int, float]:
+    return record["iteration"], record["timestamp"]

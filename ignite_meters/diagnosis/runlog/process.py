@@ -1,0 +1,32 @@
+"""Names the process that writes an attempt, so that a reader can tell whether it is still there."""
+
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+_SAME_START = 2.0  # A process's start is worked out from the boot time, which moves with the system's clock.
+
+
+def _machine() -> str:
+    with suppress(OSError):  # Containers may share a name, and have different processes under one number.
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def this_process() -> dict[str, Any]:
+    return {"machine": _machine(), "pid": os.getpid(), "process_started": psutil.Process().create_time()}
+
+
+def is_alive(attempt: Mapping[str, Any]) -> bool | None:
+    """Give None for a process on another machine."""
+    if attempt["machine"] != _machine():
+        return None
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(attempt["pid"])
+        is_same = abs(process.create_time() - attempt["process_started"]) < _SAME_START
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,97 @@
+"""Tells the ranks that are stuck from those that wait for them, as a function of their statuses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ignite_meters.diagnosis.parts import is_named, title_of
+from ignite_meters.diagnosis.stalls.progress import Status
+from ignite_meters.diagnosis.units import duration
+from ignite_meters.distributed.world import name_ranks
+from ignite_meters.timing import sections as s
+
+_MOST_PLACES = 4
+# The stages in the order in which they come while the count of iterations stays the same.
+_IN_ORDER = [[s.BEFORE_RUN], [s.BEFORE_STEP], s.IN_STEP, [s.AFTER_STEP], [s.BETWEEN_EPOCHS], [s.LOADER_START, s.DATA]]
+_ORDER = {stage: place for place, stages in enumerate([*_IN_ORDER, [s.AFTER_RUN]]) for stage in stages}
+_PLACES = {
+    **dict.fromkeys(("data", "loader_start"), "the data loader"),
+    **dict.fromkeys((s.WAITING, s.METERS), "a report of the meters"),
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "communication": "the gradient exchange",
+    "optimizer": "the optimizer",
+    "step": "the step",
+    s.CHECKPOINT: "a checkpoint",
+}
+
+
+class Stall(NamedTuple):
+    ranks: list[int]  # Those at fault. Empty if that cannot be told.
+    seconds: float
+    text: str
+
+
+def find_stall(statuses: Sequence[Status], silent: Sequence[int]) -> Stall | None:
+    """``silent`` are the ranks that have posted nothing: they are frozen, or else they are still making steps."""
+    working = [each for each in statuses if each.activity != "collective"]
+    suspects = [each for each in working if not _may_wait(each)]
+    if not suspects and not silent:
+        furthest_behind = min(map(_position, working), default=None)
+        suspects = [each for each in working if _position(each) == furthest_behind]
+    # While a suspect is within its limit, as in a usual save, the others may wait for as long as it takes.
+    if not (stuck := [each for each in suspects or statuses if each.seconds >= each.limit]):
+        return None
+    seconds, ranks = max(each.seconds for each in stuck), [each.rank for each in stuck]
+    if silent and not suspects:
+        head = (
+            f"no answer from {name_ranks(list(silent))} for {duration(seconds)}. Such a process is stopped, dead, or "
+            "stuck in native code that holds the GIL, unless it has more steps to run than the others."
+        )
+        ranks, details = list(silent), _whereabouts(statuses, waiting=True)
+    elif len(statuses) > 1 and (not suspects or (len(suspects) > 1 and all(map(_may_wait, suspects)))):
+        head = f"no progress on any rank for {duration(seconds)}, and which one the others wait for cannot be told."
+        ranks, details = [], _whereabouts(statuses, waiting=False)
+    else:
+        head = (
+            f"no progress{f' on {name_ranks(ranks)}' if silent or len(statuses) > 1 else ''} for {duration(seconds)}."
+        )
+        details = [f"It is {_place(stuck[0])}."] if len(stuck) == 1 else _whereabouts(stuck, waiting=False)
+        details += _whereabouts([each for each in statuses if each not in suspects], waiting=True)
+    return Stall(ranks, seconds, " ".join(["Stall:", head, *details]))
+
+
+def _may_wait(status: Status) -> bool:
+    """A rank can wait without showing it in a backward pass and, with a GPU, wherever it needs a result."""
+    is_own_work = status.part in ("data", "loader_start", s.VALIDATION, s.CHECKPOINT) or status.activity == "compiling"
+    return status.activity == "backward" or (status.is_on_gpu and not is_own_work)
+
+
+def _position(status: Status) -> tuple[int, int, bool]:
+    return status.iteration, _ORDER[status.stage], status.activity == "backward"
+
+
+def _place(status: Status) -> str:
+    part = _PLACES.get(status.part) or ("the " if is_named(status.part) else "") + title_of(status.part)
+    when = "of" if status.stage in s.IN_STEP else "at" if status.stage == s.BEFORE_STEP else "after"
+    doing = "compiling " * (status.activity == "compiling")
+    return f"{doing}in {part} {when} iteration {status.iteration:,}, at {status.line}"
+
+
+def _whereabouts(statuses: Sequence[Status], waiting: bool) -> list[str]:
+    by_place: dict[str, list[int]] = {}
+    for status in statuses:
+        by_place.setdefault(_place(status), []).append(status.rank)
+    sentences = []
+    for place, ranks in list(by_place.items())[:_MOST_PLACES]:
+        verb = (("is", "are"), ("waits", "wait"))[waiting][len(ranks) > 1]
+        sentences.append(f"{name_ranks(ranks).capitalize()} {verb} {place}.")
+    return sentences
+
+
+def stall_without_store(own: Status) -> Stall:
+    """All that one rank can say when it cannot reach the others' statuses."""
+    head = (
+        f"Stall: no progress for {duration(own.seconds)}, and the process group's store gives no answer, so its host "
+        "(usually rank 0) is stopped or gone."
+    )
+    return Stall([], own.seconds, " ".join([head, *_whereabouts([own], waiting=own.activity != "own")]))

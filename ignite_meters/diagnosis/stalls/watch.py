@@ -1,0 +1,144 @@
+"""The thread that watches a rank for stalls. It only tells."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ignite_meters.diagnosis.stalls.progress import LEAST_AUTO, Progress, Status
+from ignite_meters.diagnosis.stalls.stack import read_stack
+from ignite_meters.diagnosis.stalls.verdict import Stall, find_stall, stall_without_store
+from ignite_meters.diagnosis.units import duration
+from ignite_meters.distributed.notices import Notices
+from ignite_meters.distributed.store import NoAnswerError
+from ignite_meters.distributed.world import is_native, rank_and_size
+from ignite_meters.timing.position import Listener, Position
+from ignite_meters.timing.timer import Timer
+from ignite_meters.tree.node import Node
+
+Announce = Callable[[Mapping[str, Any]], None]
+
+_LOOKS, _LONGEST_NAP = 12, 5.0  # In the time that makes a stall.
+_QUIET_SHARE = 1 / 3  # Of that time, after which a rank without a new iteration begins to post where it is.
+
+
+class StallWatch(Listener):
+    """While steps go on, its thread wakes a few times a minute, reads one number, and sends nothing."""
+
+    def __init__(self, node: Node, timer: Timer, stall_after: float | None, announce: Announce) -> None:
+        self._node, self._timer, self._stall_after, self._announce = node, timer, stall_after, announce
+        self._progress: Progress | None = None
+        self._running: tuple[threading.Thread, threading.Event] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": None}
+
+    def run_started(self, position: Position) -> None:
+        self.run_left(position)
+        trainer = next((loop.trainer for loop in list(self._node.loops) if loop.trainer.is_running()), None)
+        self._start(trainer)
+
+    def run_resumed(self, position: Position) -> None:
+        self._start(next((loop.trainer for loop in list(self._node.loops) if loop.stage != "no run"), None))
+
+    def _start(self, trainer: Any) -> None:
+        if trainer is not None and self._running is None:
+            arguments = trainer, threading.get_ident(), (stop := threading.Event())
+            watch = self.guard.around(self._watch)
+            thread = threading.Thread(target=watch, args=arguments, name="ignite_meters stall watch", daemon=True)
+            thread.start()
+            self._running = thread, stop
+
+    def run_left(self, position: Position) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running[1].set()
+            running[0].join(_LONGEST_NAP)
+
+    run_interrupted = run_left
+
+    def _watch(self, trainer: Any, thread: int, stop: threading.Event) -> None:
+        patience = self._stall_after or LEAST_AUTO
+        nap, looked_at = min(patience / _LOOKS, _LONGEST_NAP), time.monotonic()
+        progress = self._progress = self._progress or Progress(self._stall_after)
+        alarm, conference = _Alarm(self._announce), None
+        while not stop.wait(nap):
+            # A process that was stopped has not been stuck for that long by any fault of its code.
+            before, looked_at = looked_at, time.monotonic()
+            if not progress.has_stepped(trainer.position(0, True).iteration, min(looked_at - before, 2 * nap + 2)):
+                timeline = self._timer.timeline
+                status = progress.look(
+                    rank_and_size()[0], timeline.open, read_stack(thread), timeline.device is not None
+                )
+            if not progress.seconds:
+                alarm.end()
+            if progress.seconds_in_iteration >= _QUIET_SHARE * patience:
+                conference = conference or _Conference(self._node, lifetime=4 * nap + 1)
+                alarm.sound(conference.confer(status))
+            elif conference is not None:
+                conference.leave()
+                conference = None
+        alarm.end()
+        if conference is not None:
+            conference.leave()
+
+
+class _Alarm:
+    """Tells of a stall, again each time that it has lasted twice as long, and of its end."""
+
+    def __init__(self, announce: Announce) -> None:
+        self._announce, self._began = announce, 0.0
+        self._told: Stall | None = None
+
+    def sound(self, stall: Stall | None) -> None:
+        told = self._told
+        if stall is not None and (told is None or stall.seconds >= 2 * told.seconds):
+            self._began = time.monotonic() - stall.seconds if told is None else self._began
+            self._told = stall
+            self._announce({"kind": "stall", **stall._asdict()})
+
+    def end(self) -> None:
+        if self._told is not None:
+            seconds, self._told = time.monotonic() - self._began, None
+            text = f"The stall is over after {duration(seconds)}, and the run goes on."
+            self._announce({"kind": "stall over", "seconds": seconds, "text": text})
+
+
+class _Conference:
+    """The ranks that have stopped making steps post where they are. The lowest of them speaks for all."""
+
+    def __init__(self, node: Node, lifetime: float) -> None:
+        self._rank, self._size = rank_and_size() if node.sync is not False and is_native() else (0, 1)
+        self._notices, self._has_store = Notices(f"stall/{node.origin.order}", self._rank, lifetime), True
+        self._answers_due_at = time.monotonic() + lifetime
+
+    def confer(self, own: Status) -> Stall | None:
+        if self._size == 1:
+            return find_stall([own], [])
+        if self._has_store:
+            try:
+                return self._confer_in_store(own)
+            except (NoAnswerError, RuntimeError):  # Each further call would leave a thread behind.
+                self._has_store = False
+        if self._rank > 1 or own.seconds < own.limit:
+            return None
+        return stall_without_store(own)
+
+    def _confer_in_store(self, own: Status) -> Stall | None:
+        self._notices.post(json.dumps(own))
+        # Only a few may speak, so that few need to read. They are far enough apart to be on different machines.
+        speakers = [0, *(2**power for power in range((self._size - 1).bit_length()))]
+        if self._rank not in speakers or any(self._notices.read(each for each in speakers if each < self._rank)):
+            return None
+        others = [rank for rank in range(self._size) if rank != self._rank]
+        posted = {rank: Status(*json.loads(text)) for rank, text in self._notices.read(others)}
+        if (silent := [rank for rank in others if rank not in posted]) and time.monotonic() < self._answers_due_at:
+            return None
+        return find_stall(sorted([own, *posted.values()]), silent)
+
+    def leave(self) -> None:
+        if self._size > 1 and self._has_store:
+            with suppress(NoAnswerError, RuntimeError, ValueError):  # The group may be gone by now.
+                self._notices.post("")

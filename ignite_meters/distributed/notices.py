@@ -1,0 +1,31 @@
+"""Short texts that ranks leave for each other in the store. It works while they are stuck in a collective."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+
+from ignite_meters.distributed.store import TimedStore
+
+
+class Notices:
+    """A notice counts only while its rank keeps renewing it, so that of a frozen rank or an earlier attempt does not.
+
+    Its methods raise ``NoAnswerError`` or ``RuntimeError`` if the store's host is frozen or gone.
+    """
+
+    def __init__(self, topic: str, rank: int, lifetime: float) -> None:
+        self._topic, self._rank, self._lifetime = topic, rank, lifetime
+        self._seen: dict[int, tuple[str, float]] = {}  # By rank: its latest stamp, and when that was found to be new.
+
+    def post(self, text: str) -> None:
+        """Put this rank's notice up or, with an empty text, take it down."""
+        TimedStore(self._lifetime).set(f"{self._topic}/{self._rank}", f"{uuid.uuid4().hex} {text}")
+        self._seen = self._seen if text else {}
+
+    def read(self, ranks: Iterable[int]) -> Iterator[tuple[int, str]]:
+        for rank in ranks:
+            stamp, _, text = TimedStore(self._lifetime).get(f"{self._topic}/{rank}", "none ").partition(" ")
+            before, renewed_at = self._seen.get(rank, (stamp, -self._lifetime))
+            self._seen[rank] = stamp, renewed_at if stamp == before else time.monotonic()
+            if text and time.monotonic() - self._seen[rank][1] < self._lifetime:
+                yield rank, text

@@ -1,0 +1,64 @@
+"""When a rank's quiet is a stall, and whose it is. Time is given here, and never passes."""
+
+import pytest
+
+from ignite_meters.diagnosis.stalls.progress import Progress, Status
+from ignite_meters.diagnosis.stalls.stack import Stack
+from ignite_meters.diagnosis.stalls.verdict import find_stall
+
+
+def alarms(stall_after, stretches):
+    """Say for each (label, seconds, activity), looked at once a second, whether it raises an alarm."""
+    progress, raised = Progress(stall_after), []
+    for iteration, (label, seconds, activity) in enumerate(stretches):
+        section, stalls = ("after step", label), []
+        for _ in range(seconds):
+            if not progress.has_stepped(iteration, 1.0):
+                stalls.append(find_stall([progress.look(0, section, Stack("", activity, (iteration,)), False)], []))
+        raised.append(any(stalls))
+    return raised
+
+
+def test_auto_is_a_minute_or_well_above_what_that_part_has_taken():
+    stretches = [("handler:a", 50), ("handler:a", 120), ("handler:b", 70), ("handler:b", 75), ("handler:a", 400)]
+    assert alarms(None, [(*each, "own") for each in stretches]) == [False, False, True, False, True]
+    assert alarms(None, [("", 300, "compiling"), ("", 100, "own")]) == [False, True]
+
+
+@pytest.mark.parametrize(("label", "again"), [("checkpoint", False), ("validation", False), ("handler:a", True)])
+def test_a_number_is_the_limit_but_for_a_save_or_a_validation_like_the_earlier_ones(label, again):
+    assert alarms(5, [(label, seconds, "own") for seconds in (20, 22, 100)]) == [True, again, True]
+
+
+def rank(number, stage="step", activity="own", *, iteration=7, part=None, gpu=False, seconds=70, limit=60):
+    part = part or {"after step": "handler:log"}.get(stage, stage)
+    return Status(number, iteration, stage, part, f"line {number}", activity, gpu, seconds, limit)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "silent", "named"),
+    [
+        ([rank(0, "backward", "backward"), rank(1, "data", iteration=6)], [], [1]),
+        ([rank(0, activity="collective"), rank(1, "backward", "backward")], [], [1]),
+        ([rank(0, "data"), rank(1, activity="collective"), rank(2, "after step")], [], [0, 2]),
+        ([rank(0, "backward", "backward"), rank(2, activity="collective")], [1], [1]),
+        ([rank(0, "after step")], [1], [0]),
+        ([rank(0, activity="collective"), rank(1, "after step", "collective")], [], []),
+        ([rank(0, "backward", "backward"), rank(1, "backward", "backward")], [], []),
+        # With GPUs, a rank waits in its own code.
+        ([rank(0, gpu=True), rank(1, "after step", iteration=6, gpu=True)], [], [1]),
+        ([rank(0, "after step", gpu=True), rank(1, "forward", gpu=True)], [], [1]),
+        ([rank(0, "forward", gpu=True), rank(1, "optimizer", gpu=True)], [], []),
+        ([rank(0, gpu=True)], [1], [1]),
+        # A validation that makes steps, or a save like the earlier ones, keeps the others waiting with reason.
+        ([rank(0, "after step", part="validation", seconds=0), rank(1, "backward", "backward")], [], None),
+        ([rank(0, "after step", part="checkpoint", limit=300, gpu=True), rank(1, gpu=True)], [2], None),
+        ([rank(0, activity="collective", seconds=30)], [1], None),
+    ],
+)
+def test_only_a_rank_that_cannot_be_waiting_is_named(statuses, silent, named):
+    stall = find_stall(statuses, silent)
+    assert (stall and stall.ranks) == named
+    if named is not None:
+        assert all(each.line in stall.text for each in statuses)
+        assert ("cannot be told" in stall.text) == (not named)

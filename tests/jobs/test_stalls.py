@@ -1,0 +1,176 @@
+"""Real stalls. Each lasts until it has been named, so no test depends on how long anything takes."""
+
+import itertools
+import json
+import logging
+import os
+import re
+import signal
+import threading
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from ignite.engine import Engine, Events
+from torch import nn
+from torch.utils.data import DataLoader
+
+from ignite_meters import Report, monitor
+from ignite_meters.distributed.notices import Notices
+from ignite_meters.distributed.store import NoAnswerError
+from tests.support.ranks import run_ranks
+
+pytestmark = pytest.mark.usefixtures("shared_ranks")
+STALL_AFTER = 0.5
+
+
+class Job(logging.Logger):
+    """Hangs in one place at iteration 4, until a message about that iteration is logged on any rank."""
+
+    def __init__(self, folder, rank=0, culprit=0, place=None, how="sleep", layout=None, **options):
+        super().__init__("job")
+        self.folder, self.messages, self._how = Path(folder), [], how
+        self._place = place if rank == culprit else None
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        if layout == "FSDP":
+            from torch.distributed.fsdp import fully_shard
+
+            [fully_shard(each) for each in (*model, model)]
+        self._model = nn.parallel.DistributedDataParallel(model) if layout == "DDP" else model
+        self._optimizer, self.trainer = torch.optim.SGD(model.parameters(), lr=0.01), Engine(self.step)
+        self.trainer.add_event_handler(Events.ITERATION_COMPLETED, self.upload)
+        options = {"stall_after": STALL_AFTER, "logger": self, "output_dir": folder, **options}
+        monitor(self.trainer, model=self._model, optimizer=self._optimizer, **options)
+
+    def handle(self, record):
+        if "tall" in (message := record.getMessage()):
+            self.messages.append(message[21:])
+        if "Stall: " in message and re.search("iteration [345],", message):
+            (self.folder / "named").touch()
+            for path in self.folder.glob("*.pid"):
+                os.kill(int(path.stem), signal.SIGCONT)
+
+    def hang_in(self, place, iteration):
+        if place == self._place and iteration == 4:
+            if self._how == "stop":
+                (self.folder / f"{os.getpid()}.pid").touch()
+                os.kill(os.getpid(), signal.SIGSTOP)
+            named = str(self.folder / "named")
+            while not os.access(named, os.F_OK):
+                time.sleep(0.02) if self._how == "sleep" else sum(range(1000))
+
+    def batches(self):
+        for iteration in itertools.count(1):
+            self.hang_in("loader", iteration)
+            yield torch.ones(2, 4)
+
+    def step(self, engine, batch):
+        self.hang_in("step", engine.state.iteration)
+        (loss := self._model(batch).sum()).backward()
+        self._optimizer.step()
+        return loss.item()
+
+    def upload(self, engine):
+        self.hang_in("handler", engine.state.iteration)
+
+    def run(self):
+        self.trainer.run(self.batches(), epoch_length=8)
+        assert not watches()
+        return [each for each in self.messages if re.search("iteration [345],|is over", each)]
+
+
+def watches():
+    return [thread for thread in threading.enumerate() if "stall" in thread.name]
+
+
+PLACES = {
+    "loader": "the data loader after iteration 3",
+    "step": "the step of iteration 4",
+    "handler": "the handler Job.upload after iteration 4",
+}
+
+
+@pytest.mark.parametrize(("place", "how"), [("loader", "sleep"), ("step", "spin"), ("handler", "sleep")])
+def test_in_one_process(tmp_path, place, how):
+    *_, stall, over = Job(tmp_path, place=place, how=how).run()
+    assert re.fullmatch(
+        rf"Stall: no progress for .*\. It is in {PLACES[place]}, at test_stalls.py:\d+ in hang_in: `.*`\.", stall
+    )
+    assert re.fullmatch("The stall is over after .*, and the run goes on.", over)
+    assert Report.load(tmp_path).to_dict()["stalls"][-1]["text"] == stall
+
+
+def run_job(rank, folder, *arguments):
+    return Job(folder, rank, *arguments).run()
+
+
+@pytest.mark.parametrize("layout", ["DDP", "FSDP"])
+@pytest.mark.parametrize("place", PLACES)
+def test_the_stuck_rank_is_named_with_those_that_wait_for_it(tmp_path, place, layout):
+    if layout == "FSDP" and not hasattr(pytest.importorskip("torch.distributed.fsdp"), "fully_shard"):
+        pytest.skip("this PyTorch has no FSDP2")
+    (*_, stall, over), *others = run_ranks(run_job, 3, tmp_path, 1, place, "sleep", layout)
+    assert re.match(
+        rf"Stall: no progress on rank 1 for .*\. It is in {PLACES[place]}, at test_stalls.py:\d+ in hang_in", stall
+    )
+    assert re.search("Rank 0, rank 2 wait in|Rank 0 waits in .* Rank 2 waits in", stall)
+    assert ("is over" in over, [each for messages in others for each in messages if "iteration" in each]) == (True, [])
+
+
+@pytest.mark.parametrize("culprit", [0, 1])
+def test_a_stopped_process_is_named_by_the_lowest_other_rank(tmp_path, culprit):
+    *_, stall, over = run_ranks(run_job, 3, tmp_path, culprit, "step", "stop", "DDP")[1 - culprit]
+    assert stall.startswith(f"Stall: no answer from rank {culprit} for ")
+    assert f"Rank {1 - culprit}, rank 2 wait in" in stall and "is over" in over
+    logged = [json.loads(line) for line in (tmp_path / "run.jsonl").read_text().splitlines()]
+    assert [culprit] in [record["ranks"] for record in logged if record["kind"] == "stall"]
+
+
+def run_without_a_store(rank, folder):
+    with mock.patch.object(Notices, "post", side_effect=NoAnswerError):
+        return run_job(rank, folder, 0, "step", "stop", "DDP")
+
+
+def test_a_store_that_gives_no_answer_points_at_its_host(tmp_path):
+    assert (
+        "so its host (usually rank 0) is stopped or gone. Rank 1 waits in"
+        in run_ranks(run_without_a_store, 2, tmp_path)[1][-2]
+    )
+
+
+def validate_on_rank_zero(rank, folder):
+    job, evaluator = Job(folder, layout="DDP", stall_after=2), Engine(lambda engine, batch: time.sleep(0.05))
+    job.trainer.add_event_handler(Events.ITERATION_COMPLETED(once=4), lambda: rank or evaluator.run(range(70)))
+    return job.run()
+
+
+def test_a_long_validation_on_one_rank_is_no_stall(tmp_path):
+    assert run_ranks(validate_on_rank_zero, 2, tmp_path) == [[], []]
+
+
+def count_posts(rank):
+    trainer = Engine(lambda engine, batch: (dist.barrier(), time.sleep(0.01), 1.0)[-1])
+    monitor(trainer, stall_after=6, progress_bar=False)
+    with mock.patch.object(Notices, "post") as post, mock.patch.object(Notices, "read") as read:
+        trainer.run([[0]] * 120)
+    return post.call_count + read.call_count
+
+
+def test_an_idle_watch_sends_nothing():
+    assert run_ranks(count_posts, 2) == [0, 0]
+
+
+@pytest.mark.parametrize("stall_after", ["auto", None])
+def test_its_thread_lasts_only_while_the_run_goes_on_and_workers_fork_as_ever(stall_after):
+    seen = []
+    trainer = Engine(lambda engine, batch: seen.append(len(watches())) or 1 / (3 - engine.state.iteration))
+    monitor(trainer, stall_after=stall_after, progress_bar=False)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=1), trainer.interrupt)
+    trainer.run(DataLoader(range(8), num_workers=1, multiprocessing_context="fork"))
+    assert not watches()
+    with pytest.raises(ZeroDivisionError):
+        trainer.run()
+    assert (seen, watches()) == ([int(stall_after == "auto")] * 3, [])
