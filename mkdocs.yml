@@ -12,6 +12,8 @@ nav:
   - FSDP and meshes: parallelism.md
   - Checkpoints: checkpoints.md
   - Diagnosis: diagnosis.md
+  - Batch jobs: jobs.md
+  - The run log's format: run-log.md
   - MFU and memory: mfu.md
   - Recipes: recipes.md
   - Migrating: migrating.md

@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 5
 _LEAST_OF_PART, _LEAST_OF_STEP, _LEAST_SECONDS = 0.06, 0.005, 0.0002
 # For parts that come too seldom for their noise to be known.
 _LEAST_OF_STEP_IF_RARE = 0.03
+_LARGE = 0.1  # Of the step.
 _ABSENT = {"seconds": 0.0, "error": 0.0}
 _FEWEST_STEPS = 16
 
@@ -32,6 +33,10 @@ def _is_beyond_noise(new: Mapping[str, Any], old: Mapping[str, Any], step: float
     noise = _LEAST_OF_STEP_IF_RARE * step if None in errors else _STANDARD_ERRORS * math.hypot(*errors)
     least = max(noise, _LEAST_OF_PART * min(new["seconds"], old["seconds"]), _LEAST_OF_STEP * step, _LEAST_SECONDS)
     return bool(abs(new["seconds"] - old["seconds"]) > least)
+
+
+def _change(new: float, old: float) -> str:
+    return "new" if not old or new > 1000 * old else f"{new / old - 1:+.1%}" if new < 2 * old else f"x{new / old:.1f}"
 
 
 class Comparison:
@@ -95,15 +100,21 @@ class Comparison:
         rows = {page.title_in(part, pairs): pairs[part] for part in shown}
         table = [["Per step", "baseline", "this run", "change"]]
         for title, (new, old) in {**rows, "all of it": (_step_of(self._new), _step_of(self._old))}.items():
-            table.append([title, duration(old), duration(new), f"{new / old - 1:+.1%}" if old else "new"])
+            table.append([title, duration(old), duration(new), _change(new, old)])
         summary = []
         for unit in ("samples", "tokens"):
-            new, old = (each.get("timed", each)[f"{unit}_per_second"] for each in (self._new, self._old))
-            summary += [(f"{unit.capitalize()}/s", f"{quantity(new)} against {quantity(old)}")] if new and old else []
+            rates = [each.get("timed", each)[f"{unit}_per_second"] for each in (self._new, self._old)]
+            summary += [(f"{unit.capitalize()}/s", " against ".join(map(quantity, rates)))] if all(rates) else []
         sizes = self._new["world_size"], self._old["world_size"]
         notes = [f"The runs have {sizes[0]} and {sizes[1]} rank(s), so their steps may not be the same work."]
-        findings = [finding.text for finding in self.findings]
-        return page.Page(self._headline(), findings, summary, table, notes * (sizes[0] != sizes[1]))
+        notes *= sizes[0] != sizes[1]
+        for part, (new, old) in () if self._is_short else pairs.items():
+            is_large = abs(new - old) > _LARGE * (step := _step_of(self._old))
+            if is_large and not _is_beyond_noise(*self._parts[part], step):
+                notes.append(
+                    f"The time of {page.title_in(part, pairs)} varies too much within a run to call it changed."
+                )
+        return page.Page(self._headline(), [finding.text for finding in self.findings], summary, table, notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the ratio, the findings, and each part's seconds per step in both runs, as plain values."""

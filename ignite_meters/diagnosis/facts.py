@@ -21,6 +21,7 @@ from ignite_meters.diagnosis.wording import describe
 _OUTLIER_FACTOR = 3
 _FEWEST_STEPS = 5
 _STRETCHES = 8
+_LEAST_EVEN = 0.2  # A part with less than this of its mean in some stretch comes only now and then.
 
 
 class Local(NamedTuple):
@@ -93,7 +94,9 @@ def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[Block]) 
             sum(block.seconds.get(part, 0.0) for block in stretch) / sum(block.steps for block in stretch)
             for stretch in filter(None, stretches)
         ]
-        is_known = len(means) == _STRETCHES and all(means) and part != "checkpoint"
+        is_known = (
+            len(means) == _STRETCHES and min(means) > _LEAST_EVEN * sum(means) / _STRETCHES and part != "checkpoint"
+        )
         error = float(np.std(means, ddof=1)) / math.sqrt(_STRETCHES) if is_known else None
         per_step[part] = {"seconds": time[part] / steps, "error": error}
     return per_step

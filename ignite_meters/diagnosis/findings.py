@@ -144,15 +144,27 @@ def _seconds_of(account: RankAccount, part: str) -> float:
     return account.parts.get(part, 0.0) + {"data": first_fetches, "loader_start": -first_fetches}.get(part, 0.0)
 
 
+def _perhaps_waiting(evidence: Evidence) -> float:
+    """Give what even the luckiest rank may have waited unseen, if ranks were held up outside the step by turns."""
+    parts = ("data", "loader_start", CHECKPOINT, *(part for part in evidence.mean_parts if part.startswith(HANDLER)))
+    longest = {part: max(each.parts.get(part, 0.0) for each in evidence.accounts) for part in parts}
+    unseen = (
+        sum(longest[part] - each.parts.get(part, longest[part]) for part in parts) - each.parts[WAITING]
+        for each in evidence.accounts
+    )
+    return max(0.0, min(unseen))
+
+
 def _of_compute(evidence: Evidence, slow_ranks: list[Fault]) -> Iterator[Fault]:
     """Judge the step by its proportions, since it is meant to take most of the time."""
     forward, backward, optimizer, rest = (_own(evidence, part, evidence.usual(part)) for part in COMPUTE)
     turns = evidence.turn_taking * evidence.steps
-    candidates = {"optimizer": optimizer, "step": rest if forward and backward else 0.0}
+    exchange = evidence.usual("communication") - _perhaps_waiting(evidence)
+    candidates = {"optimizer": optimizer, "step": rest - _perhaps_waiting(evidence) if forward and backward else 0.0}
     if forward and backward:
         candidates.update(forward=forward - backward, backward=backward - _MOST_BACKWARD_PER_FORWARD * forward)
     yield from (Fault(part, seconds) for part, seconds in candidates.items() if _matters(evidence, seconds))
-    for part, seconds in {"communication": evidence.usual("communication"), "imbalance": turns}.items():
+    for part, seconds in {"communication": exchange, "imbalance": turns}.items():
         if _matters(evidence, seconds, _LEAST_SHARE_BETWEEN_RANKS) and not (part == "imbalance" and slow_ranks):
             yield Fault(part, seconds)
 

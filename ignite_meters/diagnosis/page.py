@@ -34,7 +34,9 @@ class Page(NamedTuple):
 def lay_out(facts: Mapping[str, Any]) -> Page:
     findings, is_job = [each["text"] for each in facts["findings"]], "status" in facts
     has_table = bool(facts["time"]) and bool(findings or is_job)
-    headline = f"{_status(facts)}{_lost(facts)} {facts['headline']}" if is_job else facts["headline"]
+    headline = facts["headline"]
+    if is_job:
+        headline = f"{_status(facts)}{_lost(facts)} {headline.replace('Healthy:', 'Its steps are healthy:')}"
     summary = [*(_job_summary(facts) if is_job else []), *_summary({**facts, **facts.get("timed", {})}, has_table)]
     return Page(headline, findings, summary, _account(facts) if has_table else [], facts["notes"])
 
@@ -57,7 +59,7 @@ def _lost(facts: Mapping[str, Any]) -> str:
     """The findings are about the steps, which may be healthy in a job that is not."""
     lost = sum(facts["time"].get(part, 0.0) for part in ("downtime", "start_up", "redone")) if facts["restarts"] else 0
     share = lost and lost / sum(facts["time"].values())
-    return f" Restarts have cost {share:.0%} of its time. As for its steps:" if share >= 0.1 else ""
+    return f" Restarts have cost {share:.0%} of its time." if share >= 0.1 else ""
 
 
 def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ignite_meters import Meters, Stragglers, monitor
 from tests.diagnosis.planted import Loader, shares, timed_engine, validate_on
 from tests.support.clock import FakeClock
-from tests.support.ranks import run_ranks
+from tests.support.ranks import leaving_together, run_ranks
 
 
 class TimedLinear(torch.nn.Linear):
@@ -190,3 +190,29 @@ def test_a_hooked_model_can_be_saved_copied_and_compiled():
     assert len(results) == 9
     assert all(torch.equal(result, model(inputs)) for result in results)
     assert len(graphs) == 1
+
+
+def stall_by_turns(rank):
+    clock, model = FakeClock(), torch.nn.Linear(1, 1)
+    model.register_forward_hook(lambda *_: clock.advance(0.3))
+    model.weight.register_hook(lambda _: clock.advance(0.7))
+
+    def batches():
+        for iteration in range(60):
+            clock.advance(30 * (rank == 1 and iteration == 20))
+            yield torch.ones(1, 1)
+
+    def step(engine, batch):
+        model(batch).backward()
+        torch.distributed.all_reduce(torch.zeros(1))
+
+    trainer = Engine(step)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=40), lambda: clock.advance(30 * (rank == 0)))
+    run = monitor(trainer, model=model, loss=None, every=60, progress_bar=False, clock=clock)
+    with leaving_together(clock):
+        trainer.run(batches(), epoch_length=60)
+    return [(finding.cause, finding.rank) for finding in run.report().findings]
+
+
+def test_the_step_is_not_blamed_for_waits_that_each_rank_has_caused_once():
+    assert run_ranks(stall_by_turns, 2)[0] == [("data", 1)]

@@ -11,6 +11,7 @@ from ignite.handlers import Checkpoint
 
 from ignite_meters import Report, monitor
 from ignite_meters.__main__ import main
+from tests.diagnosis.planted import timed_engine
 from tests.support.clock import FakeClock
 from tests.support.ranks import leaving_together, run_ranks
 
@@ -128,3 +129,15 @@ def test_the_command_refuses_in_one_line(logs, tmp_path, capsys):
         assert main(["report", *map(str, arguments)]) == 1
         assert re.fullmatch("ignite-meters: .*\n", capsys.readouterr().err)
     assert main(["report", log]) == 0
+
+
+def test_a_handler_that_runs_seldom_is_compared_too(clock):
+    def run(seconds):
+        trainer = timed_engine(clock)
+        run = monitor(trainer, progress_bar=False, clock=clock)
+        trainer.add_event_handler(Events.ITERATION_COMPLETED(every=40), lambda: clock.advance(seconds))
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: clock.advance(0.01))
+        trainer.run([[0]] * 100)
+        return run.report()
+
+    assert [finding.cause for finding in run(7).compare(run(2)).findings] == ["handler"]

@@ -46,6 +46,11 @@ class _Attempt:
         self.ended: str | None = next((record["ended"] for record in self.of_kind("end")), None)
         self.last_seen: float = max(record["timestamp"] for record in self.records)
 
+    def stalls(self) -> list[Record]:
+        """Give the last that was said of each stall."""
+        told = [*self.of_kind("stall", "stall over"), {"kind": "stall over"}]
+        return [said for said, after in pairwise(told) if (said["kind"], after["kind"]) == ("stall", "stall over")]
+
     def at(self, iteration: int, numbers: Sequence[float], start: float) -> float:
         """Give what a number of each progress record was at an iteration, as first reported."""
         iterations = [self.first, *(each["iteration"] for each in self.progress)]
@@ -129,7 +134,7 @@ def _facts(attempts: Sequence[_Attempt], damaged: Sequence[int]) -> dict[str, An
             }
             for each in attempts
         ],
-        "stalls": [record for attempt in attempts for record in attempt.of_kind("stall")],
+        "stalls": [stall for attempt in attempts for stall in attempt.stalls()],
         "timed": {key: report["report"][key] for key in ("steps", "samples_per_second", "tokens_per_second")},
     }
     notes = [*facts["notes"]]

@@ -71,7 +71,10 @@ def _position(status: Status) -> tuple[int, int, bool]:
 
 
 def _place(status: Status) -> str:
-    part = _PLACES.get(status.part) or ("the " if is_named(status.part) else "") + title_of(status.part)
+    is_backward = status.part == "step" and status.activity == "backward"  # Not every step is divided.
+    part = _PLACES.get("backward" if is_backward else status.part) or (
+        "the " if is_named(status.part) else ""
+    ) + title_of(status.part)
     when = "of" if status.stage in s.IN_STEP else "at" if status.stage == s.BEFORE_STEP else "after"
     doing = "compiling " * (status.activity == "compiling")
     return f"{doing}in {part} {when} iteration {status.iteration:,}, at {status.line}"
