@@ -149,7 +149,7 @@ def _perhaps_waiting(evidence: Evidence) -> float:
     parts = ("data", "loader_start", CHECKPOINT, *(part for part in evidence.mean_parts if part.startswith(HANDLER)))
     longest = {part: max(each.parts.get(part, 0.0) for each in evidence.accounts) for part in parts}
     unseen = (
-        sum(longest[part] - each.parts.get(part, longest[part]) for part in parts) - each.parts[WAITING]
+        sum(longest[part] - each.parts.get(part, 0.0) for part in parts) - each.parts[WAITING]
         for each in evidence.accounts
     )
     return max(0.0, min(unseen))

@@ -13,6 +13,8 @@ from ignite_meters.diagnosis.runlog.job import read_job
 from ignite_meters.diagnosis.wording import Finding
 from ignite_meters.states.values import describe
 
+_FOR_SHOWING = ("headline", "warmup", "losses", "per_step")
+
 
 class Report:
     """Where a run's time went, and what to do about it. Get one from ``monitor(...).report()`` or ``Report.load``.
@@ -53,11 +55,11 @@ class Report:
         """
         if not isinstance(baseline, Report):
             raise TypeError(f"compare() needs a Report, such as Report.load(folder), but got {describe(baseline)}.")
-        return Comparison(self._facts, baseline.to_dict())
+        return Comparison(self._facts, baseline._facts)
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything as plain values that ``json.dumps`` takes. Times are in seconds."""
-        return deepcopy(dict(self._facts))
+        return {key: deepcopy(fact) for key, fact in self._facts.items() if key not in _FOR_SHOWING}
 
     def __str__(self) -> str:
         return page.as_text(page.lay_out(self._facts))
