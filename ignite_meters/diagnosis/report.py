@@ -55,7 +55,7 @@ class Report:
         """
         if not isinstance(baseline, Report):
             raise TypeError(f"compare() needs a Report, such as Report.load(folder), but got {describe(baseline)}.")
-        return Comparison(self._facts, baseline._facts)
+        return Comparison(self._facts, baseline._facts)  # noqa: SLF001 (another Report)
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything as plain values that ``json.dumps`` takes. Times are in seconds."""

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 from ignite_meters.timing.position import Position
@@ -44,6 +43,11 @@ class Account:
         self.totals = defaultdict[Section, float](float)
         self.step = defaultdict[Section, float](float)  # Since the step before ended, without warm-up and the outside.
         self.pauses = 0.0
+
+    def copy(self) -> "Account":
+        account = Account()
+        account.totals, account.step, account.pauses = self.totals.copy(), self.step.copy(), self.pauses
+        return account
 
 
 class StepTimer(TurnTimer):
@@ -86,7 +90,7 @@ class StepTimer(TurnTimer):
         with self.timeline.lock:
             totals = self._present_totals()
             self.settle()
-            return self._book(deepcopy(self.account), totals)
+            return self._book(self.account.copy(), totals)
 
     def _present_totals(self) -> dict[Section, float]:
         timeline = self.timeline
