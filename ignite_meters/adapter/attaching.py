@@ -98,7 +98,6 @@ class Exclusion:
         require_engine(engine, node.label)
         self._node, self._pause = node, ExitStack()
         self._require_other(engine)
-        self._cause = node.excluded_engines = node.excluded_engines + 1
         watch_runs(engine, self)
 
     def _require_other(self, engine: Engine) -> None:
@@ -108,7 +107,7 @@ class Exclusion:
 
     def run_entered(self, engine: Engine) -> None:
         self._require_other(engine)
-        self._pause.enter_context(paused(self._node, self._cause))
+        self._pause.enter_context(paused(self._node, is_validation=True))
 
     def run_left(self, engine: Engine, failed: bool) -> None:
         self._pause.close()

@@ -187,7 +187,8 @@ class EngineAdapter:
         is_at_risk = self.loop.reporter.merges and not self._has_warned_of_padding
         if is_at_risk and (padding := padding_of(self.loader())):
             self._has_warned_of_padding = True
-            tell(padding) if self.loop.reporter.has_only_guests else warnings.warn(padding, stacklevel=2)
+            warn = tell if self.loop.reporter.has_only_guests else partial(warnings.warn, stacklevel=2)
+            warn(padding)
 
     def _keep_batch(self) -> None:
         self._batch = self._engine().state.batch

@@ -1,1 +1,1 @@
-"""Says why a run is slow. It stores, merges and saves through ordinary meters, and never communicates itself."""
+"""Says why a run is slow. It stores, merges and saves through ordinary meters."""

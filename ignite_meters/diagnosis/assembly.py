@@ -131,7 +131,7 @@ class Assembly:
             tell(f"monitor leaves out the {error}")
 
     def add_memory(self) -> None:
-        stats = ["host_gib", "device_gib", *["workers_gib"] * ("memory/workers_gib" in self._asked)]
+        stats = ["host_gib", "device_gib", *(["workers_gib"] if "memory/workers_gib" in self._asked else [])]
         self._add("memory", Memory(stat=stats), Guard("the peak memory"))
 
     def add_display(self, every: Every, progress_bar: bool, logger: object) -> None:
@@ -145,18 +145,15 @@ class Assembly:
                 Lines(cast(Any, logger), every == "auto", self._timing["clock"], self._node.facts), guard
             )
 
-    def add_run_log(self, output_dir: object) -> LogWriter | None:
-        if output_dir is None:
-            return None
-        if not isinstance(output_dir, str | os.PathLike) or output_dir == "":
-            raise TypeError(
-                f"monitor: output_dir must be the path of a folder or None, but got {describe(output_dir)}."
-            )
-        writer = LogWriter(self._node, Path(output_dir).expanduser().absolute())
-        self._node.add_listener(writer, Guard("the run log", "Pass another output_dir=."))
-        return writer
+    def add_watch_and_log(self, stall_after: object, logger: logging.Logger | None, output_dir: object) -> None:
+        if not isinstance(output_dir, str | os.PathLike | None) or output_dir == "":
+            raise TypeError(f"monitor: output_dir must be a folder's path or None, but got {describe(output_dir)}.")
+        log = None if output_dir is None else LogWriter(self._node, Path(output_dir).expanduser().absolute())
+        self._add_stall_watch(stall_after, logger, log)
+        if log is not None:  # After the watch, which may have a last word when the run ends.
+            self._node.add_listener(log, Guard("the run log", "Pass another output_dir=."))
 
-    def add_stall_watch(self, stall_after: Any, logger: logging.Logger | None, log: LogWriter | None) -> None:
+    def _add_stall_watch(self, stall_after: Any, logger: logging.Logger | None, log: LogWriter | None) -> None:
         is_number = (
             isinstance(stall_after, Real) and not isinstance(stall_after, bool) and 0 < float(stall_after) < math.inf
         )

@@ -13,6 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ignite_meters.diagnosis.console import StatusLine, is_interactive, width_of_stderr, write_line
+from ignite_meters.diagnosis.losses import nonfinite_losses
 from ignite_meters.diagnosis.page import printable
 from ignite_meters.diagnosis.units import duration, quantity
 from ignite_meters.distributed.world import rank_and_size
@@ -30,7 +31,7 @@ def _figures(values: Mapping[str, Any]) -> list[tuple[int, str]]:
     figures = []
     for index, name in enumerate(name for name in values["_losses"] if name in values):
         figures.append((1 if index < 2 else 8, f"{printable(name)} {values[name]:#.4g}"))
-    if nonfinite := sum(values.get(f"{name}/nonfinite", 0) for name in values["_losses"]):
+    if nonfinite := nonfinite_losses(values):
         figures.append((0, f"{nonfinite:.0f} non-finite"))
     if "samples/s" in values:
         figures.append((5 if "tokens/s" in values else 2, f"{quantity(values['samples/s'])} samples/s"))

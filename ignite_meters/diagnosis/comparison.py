@@ -7,9 +7,9 @@ from dataclasses import asdict
 from typing import Any
 
 from ignite_meters.diagnosis import page
-from ignite_meters.diagnosis.units import duration, quantity
+from ignite_meters.diagnosis.units import UNITS, duration, quantity
 from ignite_meters.diagnosis.wording import Finding
-from ignite_meters.timing.sections import WAITING
+from ignite_meters.timing.sections import METERS, WAITING
 
 Facts = Mapping[str, Any]
 
@@ -64,7 +64,7 @@ class Comparison:
     def _changes(self) -> Iterator[Finding]:
         step = _step_of(self._old)
         for part, (new, old) in self._parts.items():
-            if _is_beyond_noise(new, old, step):
+            if part != METERS and _is_beyond_noise(new, old, step):  # Nothing of the user's decides our own time.
                 rank, change = self._rank_of(part), new["seconds"] - old["seconds"]
                 title, more = page.title_in(part, self._parts), "more" if change > 0 else "less"
                 where = "" if rank is None else f" in the mean of the ranks, and mostly on rank {rank}"
@@ -102,12 +102,13 @@ class Comparison:
         for title, (new, old) in {**rows, "all of it": (_step_of(self._new), _step_of(self._old))}.items():
             table.append([title, duration(old), duration(new), _change(new, old)])
         summary = []
-        for unit in ("samples", "tokens"):
+        for unit in UNITS:
             rates = [each.get("timed", each)[f"{unit}_per_second"] for each in (self._new, self._old)]
             summary += [(f"{unit.capitalize()}/s", " against ".join(map(quantity, rates)))] if all(rates) else []
         sizes = self._new["world_size"], self._old["world_size"]
-        notes = [f"The runs have {sizes[0]} and {sizes[1]} rank(s), so their steps may not be the same work."]
-        notes *= sizes[0] != sizes[1]
+        notes = []
+        if sizes[0] != sizes[1]:
+            notes.append(f"The runs have {sizes[0]} and {sizes[1]} rank(s), so their steps may not be the same work.")
         for part, (new, old) in () if self._is_short else pairs.items():
             is_large = abs(new - old) > _LARGE * (step := _step_of(self._old))
             if is_large and not _is_beyond_noise(*self._parts[part], step):
@@ -117,13 +118,13 @@ class Comparison:
         return page.Page(self._headline(), [finding.text for finding in self.findings], summary, table, notes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the ratio, the findings, and each part's seconds per step in both runs, as plain values."""
+        """Give the ratio, the findings, the headline and each part's seconds per step, as plain values."""
         parts = {part: {"run": new["seconds"], "baseline": old["seconds"]} for part, (new, old) in self._parts.items()}
         return {
             "ratio": self.ratio,
             "findings": list(map(asdict, self.findings)),
-            "text": self._headline(),
-            "per_step": parts,
+            "headline": self._headline(),
+            "parts": parts,
         }
 
     @property

@@ -16,7 +16,9 @@ from ignite_meters.diagnosis.parts import TITLES
 from ignite_meters.diagnosis.settings import Settings
 from ignite_meters.diagnosis.step_time import CAUSES, shares_of, undisturbed, without_waiting
 from ignite_meters.diagnosis.trend import Block
-from ignite_meters.diagnosis.wording import describe
+from ignite_meters.diagnosis.units import UNITS
+from ignite_meters.diagnosis.wording import finding_for
+from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, WAITING
 
 _OUTLIER_FACTOR = 3
 _FEWEST_STEPS = 5
@@ -34,12 +36,17 @@ class Local(NamedTuple):
     iteration: int = 0
     ended: str | None = None  # How the run ended, if it has.
     faults: Sequence[str] = ()  # Why parts of the monitor are off.
-    notes: Sequence[str] = ()
+    restart_note: str = ""
 
 
 def time_of(values: Mapping[str, Any], own_parts: Mapping[str, float]) -> dict[str, float]:
-    """Give the facts' ``time`` alone, for far less than all of them."""
-    return _time(gather_evidence(values, own_parts), own_parts)
+    """Give the facts' ``time``, but with the wait for another rank's validation or save counted as that."""
+    time = _time(evidence := gather_evidence(values, own_parts), own_parts)
+    for part in (VALIDATION, CHECKPOINT):
+        longest = max((each.parts[part] for each in evidence.accounts), default=0.0)
+        if (waited := min(longest - time.get(part, 0.0), time.get(WAITING, 0.0))) > 0:
+            time[part], time[WAITING] = time[part] + waited, time[WAITING] - waited
+    return time
 
 
 def _time(evidence: Evidence, own: Mapping[str, float]) -> dict[str, float]:
@@ -51,7 +58,7 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
     """``values`` are all of a monitor's, and ``shown`` those that are not hidden."""
     evidence = gather_evidence(values, local.parts)
     time, verdict, counted = _time(evidence, local.parts), judge(evidence), undisturbed(evidence.times)
-    findings = [describe(each, evidence, local.settings, sum(time.values())) for each in find_faults(evidence)]
+    findings = [finding_for(each, evidence, local.settings, sum(time.values())) for each in find_faults(evidence)]
     training, losses = max((each.total for each in counted), default=0.0), values.get("_losses", ())
     facts = {
         "headline": _headline(evidence, local, verdict, len(findings)),
@@ -66,12 +73,12 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
         "steps": int(evidence.steps),
         "warmup": local.warmup,
         "step_seconds": {name: values[key] for name in ("p50", "p99") if (key := f"_time/step/{name}") in values},
-        "per_step": _per_step(time, evidence.steps, local.blocks),
+        "per_step": _per_step(time, evidence.steps, local.blocks[1:]),  # The first step has no handlers before it.
         "training_seconds": training,
         "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),
         "shares": shares_of(counted),
-        **{unit: values.get(f"_all_{unit}") for unit in ("samples", "tokens")},
-        **{f"{unit}_per_second": _rate(values, unit, training) for unit in ("samples", "tokens")},
+        **{unit: values.get(f"_all_{unit}") for unit in UNITS},
+        **{f"{unit}_per_second": _rate(values, unit, training) for unit in UNITS},
         "losses": [name for name in losses if isinstance(values.get(name), int | float)],
         "metrics": shown,
         "world_size": len(evidence.accounts),
@@ -95,7 +102,7 @@ def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[Block]) 
             for stretch in filter(None, stretches)
         ]
         is_known = (
-            len(means) == _STRETCHES and min(means) > _LEAST_EVEN * sum(means) / _STRETCHES and part != "checkpoint"
+            len(means) == _STRETCHES and min(means) > _LEAST_EVEN * sum(means) / _STRETCHES and part != CHECKPOINT
         )
         error = float(np.std(means, ddof=1)) / math.sqrt(_STRETCHES) if is_known else None
         per_step[part] = {"seconds": time[part] / steps, "error": error}
@@ -149,7 +156,7 @@ def _slow_steps(values: Mapping[str, Any], evidence: Evidence, local: Local) -> 
 
 
 def _notes(values: Mapping[str, Any], evidence: Evidence, local: Local) -> list[str]:
-    notes = [*local.faults, *local.notes]
+    notes = list(filter(None, [*local.faults, local.restart_note]))
     for name in values.get("_losses", ()):
         if nonfinite := values.get(f"{name}/nonfinite"):
             notes.append(f"The {name} was non-finite {nonfinite:.0f} time(s); those values are not in its average.")

@@ -18,7 +18,7 @@ _STEPS_TO_A_NEW_SPEED = 6
 _MOST_GUESSED = 0.05  # The part of the time left that costs may add while it is unknown whether they recur.
 _DURATIONS = ("steps", "first_steps", "epoch_ends")
 
-# The places of costs, numbered as they are saved. Earlier releases counted the pauses between epochs in iterations.
+# The places of costs, numbered as they are saved. Formats 1 and 2 counted the pauses between epochs in iterations.
 PAUSE_IN_EPOCH, _OLD_AFTER_EPOCH, _OLD_AT_EPOCH_START, PAUSE_AFTER_EPOCH, PAUSE_AT_EPOCH_START = range(5)
 _SLOW_STEP, _SLOW_FIRST_STEP, _SLOW_EPOCH_END, _STEPS_SKIPPED = _UNNAMED = range(5, 9)
 _BY_ITERATION = (PAUSE_IN_EPOCH, _SLOW_STEP)  # The others are counted in epochs, since those can end early.

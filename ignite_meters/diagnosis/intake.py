@@ -39,7 +39,10 @@ class Intake:
             weight = weight if number is None else number
         for index, update, is_weighted, guard in self._updates:
             try:
-                update(numbers[index], weight) if is_weighted else update(numbers[index])
+                if is_weighted:
+                    update(numbers[index], weight)
+                else:
+                    update(numbers[index])
             except Exception as error:
                 guard.catch(error)
 

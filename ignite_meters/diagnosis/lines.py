@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ignite_meters.diagnosis.console import is_interactive, write_line
+from ignite_meters.diagnosis.losses import nonfinite_losses
 from ignite_meters.diagnosis.page import printable
 from ignite_meters.diagnosis.throttle import Throttle
 from ignite_meters.diagnosis.units import duration, quantity
@@ -21,7 +22,10 @@ _FEWEST_STEPS_JUDGED = 10
 
 def say(logger: logging.Logger | None, level: int, text: str) -> None:
     line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {printable(text)}"
-    write_line(line) if logger is None else logger.log(level, "%s", line)
+    if logger is None:
+        write_line(line)
+    else:
+        logger.log(level, "%s", line)
 
 
 def _count(done: int, total: int | None, least_width: int) -> str:
@@ -64,7 +68,7 @@ class Lines(Sink):
         shown.update({"mfu": f"{values['mfu']:.1%}"} if "mfu" in values else {})
         shown["step"] = duration(values["_time/recent"]) if "_time/recent" in values else "-"
         shown["eta"] = duration(round(values["eta"])) if "eta" in values else "-"
-        if nonfinite := sum(values.get(f"{name}/nonfinite", 0) for name in values["_losses"]):
+        if nonfinite := nonfinite_losses(values):
             shown["non-finite"] = f"{nonfinite:.0f}"
         self._columns.update(dict.fromkeys(shown))  # A column keeps its place, whatever comes and goes.
         head = (

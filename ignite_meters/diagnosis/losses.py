@@ -1,7 +1,7 @@
 """Finds the losses in outputs that have no key named "loss"."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from ignite_meters.diagnosis.probes import FirstOf, Probe, is_one_number
 from ignite_meters.guard import Guard
@@ -28,6 +28,10 @@ def loss_average(probe: Probe | None, weights: Sequence[Probe], clock: Clock) ->
     node.publishes_nonfinite = True
     node.listeners.append(Timer(clock, "auto"))  # Its updates wait on the timeline, which a read must therefore flush.
     return node
+
+
+def nonfinite_losses(values: Mapping[str, Any]) -> float:
+    return float(sum(values.get(f"{name}/nonfinite", 0) for name in values["_losses"]))
 
 
 class LossSearch:

@@ -36,7 +36,7 @@ class MonitorNode(CollectionNode, Listener):
         super().__init__(spec, face, None)
         self.run_time, self.weights, self._warmup = run_time, weights, run_time.timer.warmup_left
         self.published: Sequence[str] | None = None  # The keys for state.metrics, unless those are all.
-        self.notes: dict[str, str] = {}  # For the report, by topic.
+        self.restart_note = ""
         self._unseen: set[str] = set()
         self._search: LossSearch | None = None
         self._loss_key = "loss"
@@ -62,14 +62,14 @@ class MonitorNode(CollectionNode, Listener):
     def publish_only(self, keys: Sequence[str]) -> None:
         self.published, self._unseen = keys, set(keys)
 
-    def _running_loop(self) -> Any:
+    def running_loop(self) -> Any:
         return next((loop for loop in list(self.loops) if loop.trainer.is_running()), None)
 
     def _loader(self) -> object:
-        return (loop := self._running_loop()) and loop.trainer.loader()
+        return (loop := self.running_loop()) and loop.trainer.loader()
 
     def iteration(self) -> int:
-        return 0 if (loop := self._running_loop()) is None else int(loop.position().iteration)
+        return 0 if (loop := self.running_loop()) is None else int(loop.position().iteration)
 
     # The losses
 
@@ -80,15 +80,14 @@ class MonitorNode(CollectionNode, Listener):
         self.meter.add(name, node.meter)
 
     def search_for_losses(self) -> None:
-        self._search, self.default = (
-            LossSearch(),
-            partial(loss_average, None, self.weights, self.run_time.timer.timeline.clock),
-        )
+        self._search = LossSearch()
+        self.default = partial(loss_average, None, self.weights, self.run_time.timer.timeline.clock)
 
     def loss_names(self, values: Mapping[str, Any]) -> list[str]:
         edges = {**self._stand_ins, **self.children}
         names = [name for name, edge in edges.items() if getattr(edge.child, "publishes_nonfinite", False)]
-        return names or ["loss"] * isinstance(values.get("loss"), int | float)  # That of the user's own.
+        has_users_own = not names and isinstance(values.get("loss"), int | float)
+        return ["loss"] if has_users_own else names
 
     def edge_to(self, name: str, child: Node, priority: float = 0, from_default: bool = False) -> Edge:
         edge = super().edge_to(name, child, priority, from_default)
@@ -120,7 +119,8 @@ class MonitorNode(CollectionNode, Listener):
             are_several = len(search.names) > 1 or self._has_several_losses()
             key = "loss" if are_several or search.has_plain_loss or not search.names else search.names[0]
             if key != self._loss_key:
-                commits += [node.meter.reset] * (self._loss_key != "loss")
+                if self._loss_key != "loss":
+                    commits.append(node.meter.reset)
                 probe.aim_at(Key(key))
                 self._loss_key = key
             for name in (name for name in search.names if are_several and name not in self.entries):
@@ -186,7 +186,7 @@ class MonitorNode(CollectionNode, Listener):
         with timeline.lock:
             readings, settings = self.readings(), with_step(record.settings, self.hooks, timeline.device is not None)
             course = self.own_parts(), self.run_time.course.blocks, settings, self._warmup
-            local = Local(*course, record.iteration, record.ended, faults, list(filter(None, self.notes.values())))
+            local = Local(*course, record.iteration, record.ended, faults, self.restart_note)
             return facts_of(readings.values, readings.visible(), local)
 
     def reset(self) -> None:

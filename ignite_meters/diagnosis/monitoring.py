@@ -27,7 +27,7 @@ from ignite_meters.torch_internals import is_compiling
 from ignite_meters.tree.batches import batch_size
 from ignite_meters.tree.collection import CollectionNode
 from ignite_meters.tree.node import Face
-from ignite_meters.tree.options import Spec, SyncLike, check_sync
+from ignite_meters.tree.options import Spec, SyncLike, check_sync, check_whole
 from ignite_meters.tree.selectors import SelectorLike
 
 if TYPE_CHECKING:
@@ -35,7 +35,10 @@ if TYPE_CHECKING:
 
 
 class Monitor(Meters):
-    """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one."""
+    """The ``Meters`` that ``monitor`` returns, with a report and a plot. Only ``monitor`` makes one.
+
+    Its members whose names begin with ``_`` may change from release to release.
+    """
 
     _node: MonitorNode
 
@@ -143,7 +146,7 @@ def monitor(
         clock: A function that returns seconds.
     """
     counts, counted = assembly.count_probes(samples, tokens), check_sync("monitor", sync)
-    keys = assembly.published_keys(publish)
+    keys, warmup = assembly.published_keys(publish), check_whole("monitor", "warmup", warmup, least=0)
     run = Monitor(RunTime(warmup=warmup, clock=clock), list(counts.values())[::-1], sync=counted is not False)
     parts = assembly.Assembly(run, warmup, clock, keys)
     parts.add_losses(loss)
@@ -154,7 +157,7 @@ def monitor(
     parts.add_mfu(flops_per_step, peak_flops)
     parts.add_memory()
     parts.add_display(every, progress_bar, logger)
-    parts.add_stall_watch(stall_after, logger, parts.add_run_log(output_dir))
+    parts.add_watch_and_log(stall_after, logger, output_dir)
 
     excluded = [evaluators] if isinstance(evaluators, Engine) else list(evaluators)
     if any(engine is trainer for engine in excluded):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ignite_meters.diagnosis.console import encodable
 from ignite_meters.diagnosis.parts import is_named, title_of
 from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.units import duration, quantity
+from ignite_meters.diagnosis.units import UNITS, duration, quantity
 from ignite_meters.tree.formatting import render
 
 _RANKS_SHOWN, _ATTEMPTS_SHOWN, _STALLS_SHOWN = 4, 5, 3
@@ -57,13 +57,17 @@ def _status(facts: Mapping[str, Any]) -> str:
 
 def _lost(facts: Mapping[str, Any]) -> str:
     """The findings are about the steps, which may be healthy in a job that is not."""
-    lost = sum(facts["time"].get(part, 0.0) for part in ("downtime", "start_up", "redone")) if facts["restarts"] else 0
+    lost = (
+        sum(facts["time"].get(part, 0.0) for part in ("downtime", "start_up", "redone", "unfinished"))
+        if facts["restarts"]
+        else 0
+    )
     share = lost and lost / sum(facts["time"].values())
     return f" Restarts have cost {share:.0%} of its time." if share >= 0.1 else ""
 
 
 def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
-    rows, units = [], [unit for unit in ("samples", "tokens") if facts[f"{unit}_per_second"]]
+    rows, units = [], [unit for unit in UNITS if facts[f"{unit}_per_second"]]
     if facts["goodput"] is not None:
         redone = f"{facts['restarts']} restart(s), and {facts['redone_steps']:,} step(s) done twice"
         wall = duration(sum(facts["time"].values()))
@@ -73,7 +77,9 @@ def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
     attempts = list(enumerate(facts["attempts"], 1))
     for number, each in attempts[-_ATTEMPTS_SHOWN:] if len(attempts) > 1 else ():
         ended = each["ended"] or ("running" if (number, facts["status"]) == (len(attempts), "running") else "killed")
-        span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,} on {each['world_size']} rank(s)"
+        span = "no epoch begun"
+        if each["world_size"] is not None:
+            span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,} on {each['world_size']} rank(s)"
         rows.append((f"Attempt {number}", f"{_when(each['started'])}, {duration(each['seconds'])}, {span}, {ended}"))
     stalls = facts["stalls"][-_STALLS_SHOWN:]
     return rows + [("Stall", f"{_when(each['timestamp'])}, {each['text'].removeprefix('Stall: ')}") for each in stalls]
@@ -102,7 +108,7 @@ def _summary(facts: Mapping[str, Any], has_table: bool) -> list[tuple[str, str]]
     if facts["steps"] and not has_table and (wall := sum(time.values())):
         parts = ", ".join(f"{time[part] / wall:.0%} {title_in(part, time)}" for part in largest_parts(time, len(time)))
         rows.append(("Time", f"{duration(wall)}: {parts}"))
-    units = [unit for unit in ("samples", "tokens") if facts[f"{unit}_per_second"] is not None]
+    units = [unit for unit in UNITS if facts[f"{unit}_per_second"] is not None]
     totals = " and ".join(f"{facts[unit]:,.0f} {unit}" for unit in units if facts[unit] and "status" not in facts)
     if rates := [f"{quantity(facts[f'{unit}_per_second'])} {unit}/s" for unit in units]:
         rows.append(("Throughput", f"{' and '.join(rates)} over the timed steps{totals and f'; {totals} in all'}"))

@@ -27,7 +27,7 @@ TITLES = {
     "engine": "Ignite itself",
 }
 OVERLAPPING = {"gc": "garbage collection", "compile": "compiling", "cpu_contention": "waiting for a core"}
-_OF_A_JOB = {"redone": "steps done twice"}
+_OF_A_JOB = {"redone": "steps done twice", "unfinished": "the step that failed"}
 COMPUTE = ("forward", "backward", "optimizer", "step")
 _OF_STAGE = {
     **dict.fromkeys(s.IN_STEP, "step"),

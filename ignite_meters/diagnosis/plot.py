@@ -49,12 +49,9 @@ def draw(
     blocks: Sequence[Block],
     memory: Sequence[Sequence[float]],
 ) -> _Figure:
-    """Draw a report's ``to_dict()``, points of (iteration, loss, samples/s, tokens/s), and this rank's courses."""
-    figure, time, ranks = (
-        _Figure(figsize=(12, 7.5), layout="constrained"),
-        facts["time"],
-        ranks_shown(facts, _MOST_RANKS),
-    )
+    """Draw a report's facts, points of (iteration, loss, samples/s, tokens/s), and this rank's courses."""
+    figure = _Figure(figsize=(12, 7.5), layout="constrained")
+    time, ranks = facts["time"], ranks_shown(facts, _MOST_RANKS)
     more = cycle(colormaps["Dark2"]([2, 3, 4, 6, 5, 0]))
     colours = {part: _COLOURS.get(part) or tuple(next(more)) for part in largest_parts(time, _MOST_PARTS)}
     rate = figure.add_subplot(2, 3, 4)

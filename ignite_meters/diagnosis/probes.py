@@ -110,7 +110,9 @@ class Probe(Selector):
         else:
             self._warn()
         if self._errors >= _PATIENCE and not is_empty:
-            self.guard.follow(complaint) if self._has_found else self.aim_at(None)
+            self.aim_at(None)
+            if self._has_found:  # What it has found is stale by now.
+                self.guard.follow(complaint)
 
     def _miss(self, step: Step) -> None:
         if self._selector is not None and self._misses < _PATIENCE:

@@ -49,11 +49,8 @@ class RankAccount(NamedTuple):
         def take(count: int) -> list[Any]:
             return [next(numbers) for _ in range(count)]
 
-        head, overlapping, (recompiles,) = (
-            take(5),
-            dict(zip(OVERLAPPING, take(3), strict=True)),
-            take(1),
-        )
+        head = take(5)
+        overlapping, (recompiles,) = dict(zip(OVERLAPPING, take(3), strict=True)), take(1)
         parts = dict(zip(TITLES, take(len(TITLES)), strict=True))
         for number, seconds in (take(2) for _ in range(_NAMED_SENT)):
             parts.update({parts_by_number[number]: seconds} if seconds else {})
@@ -70,6 +67,7 @@ class RunTime(StepTime):
 
     def __init__(self, *, warmup: int, **options: Unpack[TimeOptions]) -> None:
         self.host: Any = None
+        self.resets = 0
         self._parts_sent: dict[str, float] = {}
         super().__init__(warmup=warmup, **options)
         self.timer, self.host = self._step_timer, Host(self._step_timer)
@@ -78,6 +76,7 @@ class RunTime(StepTime):
     @reinit__is_reduced
     def reset(self) -> None:
         super().reset()
+        self.resets += 1
         self.course, self._iteration, self._loader_starts = Course(), 0, 0.0
         self._meetings, self._shortest_meeting, self._waited = 0.0, math.inf, 0.0
         if self.host is not None:
@@ -100,10 +99,8 @@ class RunTime(StepTime):
     def _ranks_met(self) -> None:
         before, self._waited = self._waited, self._all_waiting()
         if self.timer.is_warm:
-            self._meetings, self._shortest_meeting = (
-                self._meetings + 1,
-                min(self._shortest_meeting, self._waited - before),
-            )
+            self._meetings += 1
+            self._shortest_meeting = min(self._shortest_meeting, self._waited - before)
 
     def _row(self) -> list[float] | None:
         if (row := super()._row()) is None:

@@ -2,6 +2,8 @@
 
 import math
 
+UNITS = ("samples", "tokens")
+
 
 def duration(seconds: float) -> str:
     if seconds >= 3599.5:

@@ -25,7 +25,8 @@ def whole_page(title: str, result: Any, plotted: Sequence[tuple[str, Mapping[str
         from ignite_meters.diagnosis.plot import draw
 
         image = base64.b64encode(draw(facts, *courses)._repr_png_()).decode()
-        body += [f"<h2>{html.escape(printable(name))}</h2>"] * (len(plotted) > 1)
+        if len(plotted) > 1:
+            body.append(f"<h2>{html.escape(printable(name))}</h2>")
         body.append(f'<img alt="Where the time went, and the course of the run" src="data:image/png;base64,{image}">')
     text = (
         f'<!doctype html><html lang="en"><head>{head}<style>{_STYLE}</style></head><body>{"".join(body)}</body></html>'

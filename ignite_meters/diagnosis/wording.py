@@ -47,7 +47,7 @@ _SUBJECTS = {
 }
 
 
-def describe(fault: Fault, evidence: Evidence, settings: Settings, wall: float) -> Finding:
+def finding_for(fault: Fault, evidence: Evidence, settings: Settings, wall: float) -> Finding:
     cause, _, name = fault.part.partition(":")
     since = fault.trend.since if fault.trend else (fault.growth and fault.growth[1].since) or None
     sentences = [*_evidence_of(fault, evidence, settings, wall), advice_for(fault, evidence, settings)]

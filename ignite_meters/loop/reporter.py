@@ -147,7 +147,7 @@ class Reporter:
             is_due = is_scheduled or (first and (every == "auto" or trigger.filter is None))
             if is_due and (trigger.filter is None or self._trainer.passes(trigger)):
                 due.append(publisher)
-                scheduled += [publisher] * is_scheduled
+                scheduled += [publisher] if is_scheduled else []
         if not due:
             return
         if auto:

@@ -15,9 +15,9 @@ from ignite_meters.states.saved import commit_all
 from ignite_meters.states.values import MAX_DEPTH, describe
 from ignite_meters.tree import formatting
 from ignite_meters.tree.collection import CollectionNode
+from ignite_meters.tree.members import Derive, Derived
 from ignite_meters.tree.node import Edge, Face, Node, node_of, paused
 from ignite_meters.tree.options import Options, Spec, StatLike, SyncLike
-from ignite_meters.tree.readings import Derive, Derived
 from ignite_meters.tree.selectors import Step
 
 _REQUIRED: Any = object()

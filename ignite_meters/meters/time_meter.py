@@ -41,7 +41,7 @@ def _after_earlier_turns(method: Callable[..., Any]) -> Callable[..., Any]:
 class TimeMeter(Meter):
     """The base of meters that follow a run and its time.
 
-    A subclass is written as any ``Meter``, and calls ``update`` from the methods below; the manual's page on writing
+    A subclass is written as any ``Meter``, and calls ``update`` from the methods below; the manual's page on adding
     a meter has an ETA. Each is given the run's ``position``, and the ``seconds`` since the one before was called, less
     pauses, excluded engines and interruptions. A position has ``epoch``, ``iteration`` and ``steps_left``, which is
     None while the run's length is unknown.

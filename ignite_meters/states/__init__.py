@@ -1,1 +1,1 @@
-"""States that add, merge and summarise. Nothing here knows Ignite, ranks or clocks."""
+"""States that add, merge and summarise. Nothing here communicates, or knows Ignite or clocks."""

@@ -205,15 +205,15 @@ class StepTimer(TurnTimer):
         super()._continue_from(active)
         self._booked = dict(self.timeline.totals)
 
-    def _pause(self, cause: int) -> None:
-        super()._pause(cause)
-        self._validations += bool(cause)
+    def _pause(self, is_validation: bool) -> None:
+        super()._pause(is_validation)
+        self._validations += is_validation
 
-    def _resume(self, cause: int) -> None:
-        super()._resume(cause)
-        self._validations -= bool(cause)
+    def _resume(self, is_validation: bool) -> None:
+        super()._resume(is_validation)
+        self._validations -= is_validation
 
-    def _pause_ended(self, cause: int) -> None:
+    def _pause_ended(self) -> None:
         self.account.pauses += self.timeline.section[0] not in OUTSIDE
 
 

@@ -60,10 +60,10 @@ class Timer(Listener):
         timeline.most_pending = 0 if self.is_prompt else timeline.most_pending
         timeline.mark([self._continue_from], active)
 
-    def set_paused(self, is_paused: bool, cause: int) -> None:
-        """Begin or end a pause. ``cause`` numbers the excluded engine, or is 0."""
+    def set_paused(self, is_paused: bool, is_validation: bool) -> None:
+        """Begin or end a pause."""
         self._open_pauses += 1 if is_paused else -1
-        self.timeline.mark([self._catch_up, self._pause if is_paused else self._resume], cause)
+        self.timeline.mark([self._catch_up, self._pause if is_paused else self._resume], is_validation)
 
     def set_idle(self, is_idle: bool) -> None:
         self.timeline.mark([self._catch_up, self._set_idle], is_idle)
@@ -99,10 +99,10 @@ class Timer(Listener):
     def _continue_from(self, active: float) -> None:
         self._paused_at, self._left_out = self.timeline.now, self.timeline.now - active
 
-    def _pause(self, cause: int) -> None:
+    def _pause(self, is_validation: bool) -> None:
         self._paused_at, self._depth = self._paused_at if self._depth else self.timeline.now, self._depth + 1
 
-    def _resume(self, cause: int) -> None:
+    def _resume(self, is_validation: bool) -> None:
         self._depth -= 1
         if not self._depth:
             self._left_out += self.timeline.now - self._paused_at

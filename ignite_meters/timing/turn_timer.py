@@ -51,11 +51,11 @@ class TurnTimer(Timer):
         self._catch_up(None)
         self.in_run = False
 
-    def _resume(self, cause: int) -> None:
-        super()._resume(cause)
+    def _resume(self, is_validation: bool) -> None:
+        super()._resume(is_validation)
         if self.in_run and not self._depth and self._idle_since is None:
-            self._pause_ended(cause)
+            self._pause_ended()
 
-    def _pause_ended(self, cause: int) -> None:
+    def _pause_ended(self) -> None:
         if self.on_pause is not None:
             self.on_pause(self.timeline.now - self._paused_at)

@@ -15,10 +15,10 @@ from ignite_meters.states.values import MAX_KEYS, describe
 from ignite_meters.timing.rate_timer import RateTimer
 from ignite_meters.tree.formatting import join
 from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.members import Derived, MembersReader, Readings, stat_for_member
 from ignite_meters.tree.node import Edge, Face, Node, selectors_of, timers_of, walk
 from ignite_meters.tree.options import Spec, Stat
 from ignite_meters.tree.reading import Request, peek
-from ignite_meters.tree.readings import Derived, MembersReader, Readings, stat_for_member
 from ignite_meters.tree.selectors import Feed, Key, Step, entries_of, name_of_key
 
 

@@ -80,7 +80,6 @@ class Node:
     is_mid_round: Callable[[], bool] | None = None  # Says when every="auto" is to wait for an optimizer step.
     is_timed_by_user = False  # Whether an epoch's last handlers may still add to it.
     is_restarting = False  # Whether the reset that is going on begins a period of a run, and was not asked for by hand.
-    excluded_engines = 0
     complaint: str | None = None  # Why its selector had nothing to work on, in this epoch.
 
     def __init__(self, spec: Spec, face: Face | None = None) -> None:
@@ -267,13 +266,13 @@ def begin_interval(node: Node) -> None:
 
 
 @contextmanager
-def paused(root: Node, cause: int = 0) -> Iterator[None]:
-    """Stop all time in a tree. ``cause`` numbers the excluded engine, or is 0."""
+def paused(root: Node, is_validation: bool = False) -> Iterator[None]:
+    """Stop all time in a tree."""
     timers = timers_of(*walk(root))
     for timer in timers:
-        timer.set_paused(True, cause)
+        timer.set_paused(True, is_validation)
     try:
         yield
     finally:
         for timer in timers:
-            timer.set_paused(False, cause)
+            timer.set_paused(False, is_validation)

@@ -14,7 +14,7 @@ from ignite.engine import Events
 
 from ignite_meters import Report, monitor
 from ignite_meters.diagnosis.runlog import writer
-from tests.diagnosis.planted import Loader, timed_engine
+from tests.diagnosis.planted import Loader, timed_engine, validate_on
 from tests.jobs.attempts import Job
 from tests.support.clock import FakeClock
 from tests.support.ranks import leaving_together, run_failing_ranks, run_ranks
@@ -235,3 +235,60 @@ def test_a_log_that_another_process_is_writing_is_left_to_it(job):
         warnings.simplefilter("always")
         job.attempt()
     assert ("is still writing" in str(caught[0].message), records_in(job.folder)) == (True, before)
+
+
+def test_counts_from_after_the_last_report_are_estimated_and_said_to_be(job):
+    job.attempt(killed_at=12, every=7)
+    job.attempt(restores_monitor=False)
+    facts = loaded(job.folder)
+    assert (facts["tokens"], "estimates" in facts["notes"][-1]) == (6000, True)
+
+
+def test_an_attempt_that_dies_at_its_start_is_a_crash_and_undoes_nothing(job, clock):
+    job.attempt()
+    trainer = timed_engine(clock)
+    monitor(trainer, output_dir=job.folder, progress_bar=False, clock=clock)
+    trainer.add_event_handler(Events.STARTED, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run([0])
+    facts = loaded(job.folder)
+    assert [facts[key] for key in ("status", "restarts", "redone_steps", "tokens")] == ["crashed", 1, 0, 6000]
+    assert "no epoch begun" in str(Report.load(job.folder))
+
+
+def test_the_step_that_failed_is_not_kept(clock, tmp_path):
+    trainer = timed_engine(clock, lambda at: 90 if at == 11 else 1, output=lambda at: 1 / (11 - at))
+    monitor(trainer, output_dir=tmp_path, progress_bar=False, clock=clock)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run(Loader(clock, 20))
+    assert (loaded(tmp_path)["goodput"], loaded(tmp_path)["time"]["unfinished"]) == pytest.approx((0.1, 90))
+
+
+def test_a_reset_of_the_monitor_takes_nothing_from_the_job(clock, tmp_path):
+    trainer = timed_engine(clock)
+    trainer.add_event_handler(Events.EPOCH_COMPLETED, monitor(trainer, output_dir=tmp_path, clock=clock).reset)
+    trainer.run(Loader(clock, 10), max_epochs=3)
+    assert (loaded(tmp_path)["samples"], sum(loaded(tmp_path)["time"].values())) == pytest.approx((120, 30))
+
+
+def test_a_second_monitor_stays_out_of_the_log(clock, tmp_path):
+    trainer = timed_engine(clock)
+    for engine in (trainer, validate_on(trainer, Events.EPOCH_COMPLETED, clock, 1)):
+        monitor(engine, samples=None, output_dir=tmp_path, progress_bar=False, clock=clock)
+    with pytest.warns(UserWarning, match="another monitor is writing"):
+        trainer.run(Loader(clock, 5), max_epochs=2)
+    assert (loaded(tmp_path)["restarts"], loaded(tmp_path)["iteration"]) == (0, 10)
+
+
+def validate_on_rank_zero(rank, folder):
+    clock = FakeClock()
+    trainer = timed_engine(clock)
+    evaluators = [validate_on(trainer, Events.ITERATION_COMPLETED(every=5), clock, 20)] if rank == 0 else []
+    monitor(trainer, evaluators=evaluators, output_dir=folder, progress_bar=False, clock=clock)
+    with leaving_together(clock):
+        trainer.run(Loader(clock, 20))
+
+
+def test_waiting_for_one_ranks_validation_is_no_goodput(tmp_path):
+    run_ranks(validate_on_rank_zero, 2, tmp_path)
+    assert loaded(tmp_path)["goodput"] == pytest.approx(0.2, abs=0.001)

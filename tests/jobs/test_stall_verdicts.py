@@ -2,14 +2,14 @@
 
 import pytest
 
-from ignite_meters.diagnosis.stalls.progress import Progress, Status
+from ignite_meters.diagnosis.stalls.lookout import Lookout, Whereabouts
 from ignite_meters.diagnosis.stalls.stack import Stack
 from ignite_meters.diagnosis.stalls.verdict import find_stall
 
 
 def alarms(stall_after, stretches):
     """Say for each (label, seconds, activity), looked at once a second, whether it raises an alarm."""
-    progress, raised = Progress(stall_after), []
+    progress, raised = Lookout(stall_after), []
     for iteration, (label, seconds, activity) in enumerate(stretches):
         section, stalls = ("after step", label), []
         for _ in range(seconds):
@@ -32,7 +32,7 @@ def test_a_number_is_the_limit_but_for_a_save_or_a_validation_like_the_earlier_o
 
 def rank(number, stage="step", activity="own", *, iteration=7, part=None, gpu=False, seconds=70, limit=60):
     part = part or {"after step": "handler:log"}.get(stage, stage)
-    return Status(number, iteration, stage, part, f"line {number}", activity, gpu, seconds, limit)
+    return Whereabouts(number, iteration, stage, part, f"line {number}", activity, gpu, seconds, limit)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Real stalls. Each lasts until it has been named, so no test depends on how long anything takes."""
 
+import contextlib
 import itertools
 import json
 import logging
@@ -174,3 +175,12 @@ def test_its_thread_lasts_only_while_the_run_goes_on_and_workers_fork_as_ever(st
     with pytest.raises(ZeroDivisionError):
         trainer.run()
     assert (seen, watches()) == ([int(stall_after == "auto")] * 3, [])
+
+
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_stall_that_ends_with_the_run_is_over_unless_the_run_fails(tmp_path, fails):
+    job = Job(tmp_path, place="end")
+    job.trainer.add_event_handler(Events.COMPLETED, lambda: (job.hang_in("end", 4), 1 / (not fails)))
+    with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
+        job.trainer.run(job.batches(), epoch_length=4)
+    assert ("goes on" not in job.messages[-1], "not seen to end" in str(Report.load(tmp_path))) == (fails, fails)

@@ -1,6 +1,7 @@
 """The run log's files. ``docs/run-log.md`` describes the format.
 
-Each record is one write to a file that is closed again. So a kill loses nothing, and a forked worker inherits nothing.
+Each record is one write to a file that is closed again. So a kill loses at most the record being written, and a
+forked worker inherits nothing.
 """
 
 import json
@@ -32,8 +33,8 @@ def _parsed(line: bytes) -> Record | None:
 
 
 class LogFile:
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / NAME
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def _newest(self, kind: str) -> Path:
         return self.path.with_name(f"newest-{kind}.json")
@@ -61,7 +62,7 @@ class LogFile:
         return [*records, *_unlogged(newest, records)], damaged
 
     def _read_newest(self) -> Iterator[Record]:
-        for kind in _REPLACED:
+        for kind in _REPLACED if self.path.name == NAME else ():
             with suppress(FileNotFoundError):
                 yield from filter(None, [_parsed(self._newest(kind).read_bytes())])
 
@@ -71,11 +72,8 @@ class LogFile:
         parsed = {number: _parsed(line) for number, line in enumerate(lines, 1) if line.strip()}
         records = list(filter(None, parsed.values()))
         opening = _line({"format": FORMAT})[:-2]
-        if (
-            (next(iter(parsed.values())) or {}).get("format") != FORMAT
-            if parsed
-            else not opening.startswith(last[: len(opening)])
-        ):
+        is_begun = not parsed and opening.startswith(last[: len(opening)])  # It has at most a part of its first line.
+        if not (is_begun or (next(iter(parsed.values()), None) or {}).get("format") == FORMAT):
             raise ValueError(f"{self.path} is not a run log of ignite_meters.")
         for version in (record.get("version") for record in records if record["kind"] == "attempt"):
             if version not in range(1, VERSION + 1):

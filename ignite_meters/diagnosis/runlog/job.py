@@ -1,8 +1,10 @@
 """Adds a job's attempts up to the facts of one report, with the time that was lost between and in them."""
 
+import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +15,11 @@ from ignite_meters.diagnosis.facts import Local, facts_of
 from ignite_meters.diagnosis.runlog.file import NAME, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive
 from ignite_meters.diagnosis.trend import Block
+from ignite_meters.diagnosis.units import UNITS
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION
 
-_NO_STEPS = ("start_up", VALIDATION, CHECKPOINT, "paused", "downtime", "redone")
-_COUNTS = ("steps", "samples", "tokens")
+_NO_STEPS = ("start_up", VALIDATION, CHECKPOINT, "paused", "downtime", "redone", "unfinished")
+_COUNTS = ("steps", *UNITS)
 # A job on another machine is taken to be running until it has been silent for this long, or for five of its steps.
 _LONGEST_SILENCE = 600.0
 
@@ -34,52 +37,62 @@ def _in_steps(seconds: Mapping[str, float]) -> float:
 
 
 class _Attempt:
-    def __init__(self, head: Record) -> None:
-        self.head, self.records, self.first = head, [head], head["iteration"]
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records, self.head = records, records[0]
+        self.progress, self.last_seen = self.of_kind("progress"), max(record["timestamp"] for record in records)
+        # One that never got to an epoch has undone nothing.
+        self.start = next(iter(self.of_kind("start")), {"iteration": None, "world_size": None, "carries_on": False})
+        self.first: float = math.inf if self.start["iteration"] is None else self.start["iteration"]
+        self.end: Record = next(iter(self.of_kind("end")), {"ended": None, "unfinished_seconds": 0.0})
+        self.ended: str | None = self.end["ended"]
+        starting = {"start_up": self.last_seen - self.head["timestamp"]}
+        without_steps = {"iteration": self.start["iteration"], "timestamp": self.last_seen, "seconds_by_part": starting}
+        self.latest = self.progress[-1] if self.progress else without_steps
 
     def of_kind(self, *kinds: str) -> list[Record]:
         return [record for record in self.records if record["kind"] in kinds]
-
-    def close(self) -> None:
-        self.progress = self.of_kind("progress")
-        self.latest = self.progress[-1] if self.progress else {**self.head, "seconds_by_part": {}}
-        self.ended: str | None = next((record["ended"] for record in self.of_kind("end")), None)
-        self.last_seen: float = max(record["timestamp"] for record in self.records)
 
     def stalls(self) -> list[Record]:
         """Give the last that was said of each stall."""
         told = [*self.of_kind("stall", "stall over"), {"kind": "stall over"}]
         return [said for said, after in pairwise(told) if (said["kind"], after["kind"]) == ("stall", "stall over")]
 
-    def at(self, iteration: int, numbers: Sequence[float], start: float) -> float:
-        """Give what a number of each progress record was at an iteration, as first reported."""
-        iterations = [self.first, *(each["iteration"] for each in self.progress)]
-        distinct, firsts = np.unique(iterations, return_index=True)
-        return float(np.interp(iteration, distinct, np.array([start, *numbers])[firsts]))
+    def course(self, number_of: Callable[[Record], float | None], start: float) -> dict[float, float]:
+        """Give a number of the progress records by iteration, as it was first reported."""
+        known = {self.first: start}
+        for record in self.progress:
+            if (number := number_of(record)) is not None:
+                known.setdefault(record["iteration"], number)
+        return known
 
     def seconds(self, kept_until: float) -> dict[str, float]:
-        """Give its time by part, with that of the steps which a later attempt has done again apart."""
+        """Give its time by part, with that of the steps which failed, or which a later attempt did again, apart."""
         seconds = self.latest["seconds_by_part"]
-        if kept_until >= self.latest["iteration"] or not (whole := _in_steps(seconds)):
+        if not (whole := _in_steps(seconds)):
             return dict(seconds)
-        kept = self.at(int(kept_until), [_in_steps(each["seconds_by_part"]) for each in self.progress], 0.0)
+        kept = finished = max(0.0, whole - self.end["unfinished_seconds"])
+        if kept_until < self.latest["iteration"]:
+            kept = min(kept, _at(kept_until, self.course(lambda each: _in_steps(each["seconds_by_part"]), 0.0)))
         scaled = {part: spent * (1 if part in _NO_STEPS else kept / whole) for part, spent in seconds.items()}
-        return {**scaled, "redone": whole - kept}
+        return {**scaled, "redone": finished - kept, "unfinished": whole - finished}
 
 
-def read_job(folder: Path) -> tuple[dict[str, Any], Courses]:
-    log = LogFile(folder.parent if folder.name == NAME and folder.is_file() else folder)
+def _at(iteration: float, course: Mapping[float, float]) -> float:
+    """Interpolate, or go on beyond the last iteration at the mean rate."""
+    iterations, numbers = list(course), list(course.values())
+    rate = (numbers[-1] - numbers[0]) / max(1, iterations[-1] - iterations[0])
+    return float(np.interp(iteration, iterations, numbers)) + max(0, iteration - iterations[-1]) * rate
+
+
+def read_job(place: Path) -> tuple[dict[str, Any], Courses]:
+    log = LogFile(place if place.is_file() else place / NAME)
     if not log.path.is_file():
         raise FileNotFoundError(f"There is no run log at {log.path}. Pass the output_dir that monitor was given.")
     records, damaged = log.read()
-    attempts: list[_Attempt] = []
-    for record in records:
-        attempts.append(_Attempt(record)) if record["kind"] == "attempt" else attempts[-1].records.append(record)
-    if not attempts:
+    if not (starts := [index for index, record in enumerate(records) if record["kind"] == "attempt"]):
         raise ValueError(f"{log.path} has no records yet.")
     try:
-        for attempt in attempts:
-            attempt.close()
+        attempts = [_Attempt(records[start:end]) for start, end in pairwise([*starts, len(records)])]
         return _facts(attempts, damaged), _courses(attempts)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{log.path} is damaged: a record lacks what its kind must have ({error}).") from None
@@ -100,25 +113,25 @@ def _facts(attempts: Sequence[_Attempt], damaged: Sequence[int]) -> dict[str, An
     last, report, seconds, redone = attempts[-1], _latest_report(attempts), Counter[str](), 0
     for attempt, until in zip(attempts, _kept_until(attempts), strict=True):
         seconds.update(attempt.seconds(until))
-        redone += int(max(0, attempt.latest["iteration"] - max(until, attempt.first)))
+        redone += int(max(0, (attempt.latest["iteration"] or 0) - max(until, attempt.first)))
     for before, after in pairwise(attempts):
         gap = max(0.0, after.head["timestamp"] - before.latest["timestamp"])
         is_new_process = after.head["process_started"] > before.head["process_started"]
         starting = min(gap, max(0.0, after.head["timestamp"] - after.head["process_started"])) * is_new_process
         seconds.update({"start_up": starting, "downtime": gap - starting})
-    wall, counts = sum(seconds.values()), {key: _count(attempts, key) for key in _COUNTS}
+    wall, counted = sum(seconds.values()), {key: _count(attempts, key) for key in _COUNTS}
+    counts = {key: count for key, (count, _) in counted.items()}
+    reached = (each.latest["iteration"] for each in reversed(attempts) if each.latest["iteration"] is not None)
+    rates = {f"{unit}_per_second": count / wall if (count := counts[unit]) and wall else None for unit in UNITS}
     facts = {
         **report["report"],
         **counts,
         "steps": round(counts["steps"] or 0),
-        **{
-            f"{unit}_per_second": (counts[unit] or 0) / wall if counts[unit] and wall else None
-            for unit in ("samples", "tokens")
-        },
+        **rates,
         "time": {part: spent for part, spent in seconds.items() if spent > 0},
         "ended": last.ended,
         "status": _status(last, report["report"]["step_seconds"].get("p99") or 0.0),
-        "iteration": last.latest["iteration"],
+        "iteration": next(reached, 0),
         "last_seen": last.last_seen,
         "restarts": len(attempts) - 1,
         "redone_steps": redone,
@@ -127,8 +140,8 @@ def _facts(attempts: Sequence[_Attempt], damaged: Sequence[int]) -> dict[str, An
             {
                 "started": each.head["timestamp"],
                 "seconds": sum(each.latest["seconds_by_part"].values()),
-                "world_size": each.head["world_size"],
-                "from_iteration": each.first,
+                "world_size": each.start["world_size"],
+                "from_iteration": each.start["iteration"],
                 "to_iteration": each.latest["iteration"],
                 "ended": each.ended,
             }
@@ -146,27 +159,32 @@ def _facts(attempts: Sequence[_Attempt], damaged: Sequence[int]) -> dict[str, An
         notes.append(
             "A run that had completed was begun again, so its steps count as done twice. Give each job an output_dir."
         )
+    if not all(is_exact for _, is_exact in counted.values()):
+        notes.append("The counts are estimates around a restart. For exact ones, put the monitor in the checkpoint.")
     if damaged:
         notes.append(f"{len(damaged)} damaged line(s) of the log were passed over, from line {damaged[0]} on.")
     return {**facts, "notes": notes}
 
 
-def _count(attempts: Sequence[_Attempt], key: str) -> float | None:
-    """Count over the steps that were kept. A monitor that was not restored has begun again at 0."""
-    if all(each.get(key) is None for attempt in attempts for each in attempt.progress):
-        return None
-    starts: list[tuple[_Attempt, float, float]] = []  # With the job's count at its start, and what its own lacks.
-    total = 0.0
-    for attempt in attempts:
-        source, began, lacks = next(
-            (each for each in reversed(starts) if each[0].first < attempt.first), (None, 0.0, 0.0)
-        )
-        if source is not None:
-            began = source.at(attempt.first, [lacks + (each[key] or 0.0) for each in source.progress], began)
-        lacks = lacks if attempt.head["carries_on"] else began
-        starts.append((attempt, began, lacks))
-        total = lacks + (attempt.latest[key] or 0.0) if attempt.progress else began
-    return total
+def _count(attempts: Sequence[_Attempt], key: str) -> tuple[float | None, bool]:
+    """Count over the steps that were kept, and say if that is exact. A monitor that was not restored began at 0."""
+    # For each attempt so far: the job's count by iteration, what the monitor's own lacks, and whether that is exact.
+    chain: list[tuple[dict[float, float], float, bool]] = []
+    total, is_exact, beginning = None, True, (dict[float, float]({0: 0.0}), 0.0, True)
+    for attempt in (each for each in attempts if each.progress):
+        before, lacks, is_exact = next((each for each in reversed(chain) if min(each[0]) < attempt.first), beginning)
+        began = _at(attempt.first, before)
+        if not attempt.start["carries_on"]:
+            lacks, is_exact = began, is_exact and (attempt.first in before or not chain)
+        course = attempt.course(partial(_counted, key, lacks), began)
+        chain.append((course, lacks, is_exact))
+        if len(course) > 1 or total is not None:
+            total = course[max(course)]
+    return total, is_exact
+
+
+def _counted(key: str, lacks: float, record: Record) -> float | None:
+    return None if record[key] is None else float(lacks + record[key])
 
 
 def _status(last: _Attempt, slow_step: float) -> str:
@@ -179,12 +197,10 @@ def _status(last: _Attempt, slow_step: float) -> str:
 def _courses(attempts: Sequence[_Attempt]) -> Courses:
     report = _latest_report(attempts)
     loss = next(iter(report["report"]["losses"]), "loss")
-    history = [
-        [each["iteration"], *(np.nan if number is None else number for number in (each.get(loss), *rates))]
-        for attempt, until in zip(attempts, _kept_until(attempts), strict=True)
-        for each in attempt.progress
-        if each["iteration"] <= until
-        for rates in [[each.get(key) if each["steps"] else None for key in ("samples/s", "tokens/s")]]
-    ]
+    history = []
+    for attempt, until in zip(attempts, _kept_until(attempts), strict=True):
+        for each in (each for each in attempt.progress if each["iteration"] <= until):
+            rates = [each.get(f"{unit}/s") if each["steps"] else None for unit in UNITS]  # Not those of the warm-up.
+            history.append([each["iteration"], *(np.nan if one is None else one for one in (each.get(loss), *rates))])
     blocks = [Block(first).take(seconds, steps) for first, steps, seconds in report["blocks"]]
     return Courses(history, blocks, report["memory"])

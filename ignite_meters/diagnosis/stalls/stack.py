@@ -34,10 +34,10 @@ def _distance_from_the_user(frame: FrameType) -> int:
 
 
 def read_stack(thread: int) -> Stack:
-    frames = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[thread])]  # noqa: SLF001 (documented)
-    engines = {depth: engine for depth, frame in enumerate(frames) if (engine := engine_running_in(frame)) is not None}
-    inside = frames[: max(engines, default=len(frames)) + 1]
-    frames = [frame for frame in inside if _module(frame).partition(".")[0] not in sys.stdlib_module_names] or frames
+    every = [frame for frame, _ in traceback.walk_stack(sys._current_frames()[thread])]  # noqa: SLF001 (documented)
+    engines = {depth: engine for depth, frame in enumerate(every) if (engine := engine_running_in(frame)) is not None}
+    inside = every[: max(engines, default=len(every)) + 1]
+    frames = [frame for frame in inside if _module(frame).partition(".")[0] not in sys.stdlib_module_names] or every
     activity: Activity = "own"
     if any(_module(frame) == "torch._dynamo.convert_frame" for frame in frames):
         activity = "compiling"
@@ -46,6 +46,8 @@ def read_stack(thread: int) -> Stack:
     elif _module(frames[0]).startswith("torch.autograd"):
         activity = "backward"
     frame = min(frames, key=_distance_from_the_user)
+    if _module(frame).startswith("ignite_meters") and (callers := [each for each in every if each not in inside]):
+        frame = min(callers, key=_distance_from_the_user)  # The call of run().
     path, number = frame.f_code.co_filename, frame.f_lineno
     source = linecache.getline(path, number or 0).strip()[:_LONGEST_SOURCE]
     line = f"{os.path.basename(path)}:{number} in {frame.f_code.co_name}" + (source and f": `{source}`")

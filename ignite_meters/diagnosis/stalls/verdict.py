@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ignite_meters.diagnosis.parts import is_named, title_of
-from ignite_meters.diagnosis.stalls.progress import Status
+from ignite_meters.diagnosis.stalls.lookout import Whereabouts
 from ignite_meters.diagnosis.units import duration
 from ignite_meters.distributed.world import name_ranks
 from ignite_meters.timing import sections as s
@@ -31,7 +31,7 @@ class Stall(NamedTuple):
     text: str
 
 
-def find_stall(statuses: Sequence[Status], silent: Sequence[int]) -> Stall | None:
+def find_stall(statuses: Sequence[Whereabouts], silent: Sequence[int]) -> Stall | None:
     """``silent`` are the ranks that have posted nothing: they are frozen, or else they are still making steps."""
     working = [each for each in statuses if each.activity != "collective"]
     suspects = [each for each in working if not _may_wait(each)]
@@ -45,56 +45,56 @@ def find_stall(statuses: Sequence[Status], silent: Sequence[int]) -> Stall | Non
     if silent and not suspects:
         head = (
             f"no answer from {name_ranks(list(silent))} for {duration(seconds)}. Such a process is stopped, dead, or "
-            "stuck in native code that holds the GIL, unless it has more steps to run than the others."
+            "stuck in native code that holds the GIL, unless it has more steps to run or has yet to call run()."
         )
-        ranks, details = list(silent), _whereabouts(statuses, waiting=True)
+        ranks, details = list(silent), _sentences(statuses, waiting=True)
     elif len(statuses) > 1 and (not suspects or (len(suspects) > 1 and all(map(_may_wait, suspects)))):
         head = f"no progress on any rank for {duration(seconds)}, and which one the others wait for cannot be told."
-        ranks, details = [], _whereabouts(statuses, waiting=False)
+        ranks, details = [], _sentences(statuses, waiting=False)
     else:
         head = (
             f"no progress{f' on {name_ranks(ranks)}' if silent or len(statuses) > 1 else ''} for {duration(seconds)}."
         )
-        details = [f"It is {_place(stuck[0])}."] if len(stuck) == 1 else _whereabouts(stuck, waiting=False)
-        details += _whereabouts([each for each in statuses if each not in suspects], waiting=True)
+        details = [f"It is {_place(stuck[0])}."] if len(stuck) == 1 else _sentences(stuck, waiting=False)
+        details += _sentences([each for each in statuses if each not in suspects], waiting=True)
     return Stall(ranks, seconds, " ".join(["Stall:", head, *details]))
 
 
-def _may_wait(status: Status) -> bool:
+def _may_wait(status: Whereabouts) -> bool:
     """A rank can wait without showing it in a backward pass and, with a GPU, wherever it needs a result."""
     is_own_work = status.part in ("data", "loader_start", s.VALIDATION, s.CHECKPOINT) or status.activity == "compiling"
     return status.activity == "backward" or (status.is_on_gpu and not is_own_work)
 
 
-def _position(status: Status) -> tuple[int, int, bool]:
+def _position(status: Whereabouts) -> tuple[int, int, bool]:
     return status.iteration, _ORDER[status.stage], status.activity == "backward"
 
 
-def _place(status: Status) -> str:
+def _place(status: Whereabouts) -> str:
     is_backward = status.part == "step" and status.activity == "backward"  # Not every step is divided.
-    part = _PLACES.get("backward" if is_backward else status.part) or (
-        "the " if is_named(status.part) else ""
-    ) + title_of(status.part)
+    title = f"the {title_of(status.part)}" if is_named(status.part) else title_of(status.part)
+    part = _PLACES.get("backward" if is_backward else status.part, title)
     when = "of" if status.stage in s.IN_STEP else "at" if status.stage == s.BEFORE_STEP else "after"
-    doing = "compiling " * (status.activity == "compiling")
+    doing = "compiling " if status.activity == "compiling" else ""
     return f"{doing}in {part} {when} iteration {status.iteration:,}, at {status.line}"
 
 
-def _whereabouts(statuses: Sequence[Status], waiting: bool) -> list[str]:
+def _sentences(statuses: Sequence[Whereabouts], waiting: bool) -> list[str]:
     by_place: dict[str, list[int]] = {}
     for status in statuses:
         by_place.setdefault(_place(status), []).append(status.rank)
     sentences = []
     for place, ranks in list(by_place.items())[:_MOST_PLACES]:
-        verb = (("is", "are"), ("waits", "wait"))[waiting][len(ranks) > 1]
+        of_one, of_several = ("waits", "wait") if waiting else ("is", "are")
+        verb = of_several if len(ranks) > 1 else of_one
         sentences.append(f"{name_ranks(ranks).capitalize()} {verb} {place}.")
     return sentences
 
 
-def stall_without_store(own: Status) -> Stall:
+def stall_without_store(own: Whereabouts) -> Stall:
     """All that one rank can say when it cannot reach the others' statuses."""
     head = (
         f"Stall: no progress for {duration(own.seconds)}, and the process group's store gives no answer, so its host "
         "(usually rank 0) is stopped or gone."
     )
-    return Stall([], own.seconds, " ".join([head, *_whereabouts([own], waiting=own.activity != "own")]))
+    return Stall([], own.seconds, " ".join([head, *_sentences([own], waiting=own.activity != "own")]))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ignite_meters.diagnosis.stalls.progress import LEAST_AUTO, Progress, Status
+from ignite_meters.diagnosis.stalls.lookout import LEAST_AUTO, Lookout, Whereabouts
 from ignite_meters.diagnosis.stalls.stack import read_stack
 from ignite_meters.diagnosis.stalls.verdict import Stall, find_stall, stall_without_store
 from ignite_meters.diagnosis.units import duration
@@ -29,7 +29,8 @@ class StallWatch(Listener):
 
     def __init__(self, node: Node, timer: Timer, stall_after: float | None, announce: Announce) -> None:
         self._node, self._timer, self._stall_after, self._announce = node, timer, stall_after, announce
-        self._progress: Progress | None = None
+        self._lookout: Lookout | None = None
+        self._has_failed = False
         self._running: tuple[threading.Thread, threading.Event] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -37,6 +38,7 @@ class StallWatch(Listener):
 
     def run_started(self, position: Position) -> None:
         self.run_left(position)
+        self._has_failed = False
         trainer = next((loop.trainer for loop in list(self._node.loops) if loop.trainer.is_running()), None)
         self._start(trainer)
 
@@ -51,6 +53,9 @@ class StallWatch(Listener):
             thread.start()
             self._running = thread, stop
 
+    def run_failed(self, position: Position) -> None:
+        self._has_failed = True
+
     def run_left(self, position: Position) -> None:
         running, self._running = self._running, None
         if running is not None:
@@ -62,25 +67,26 @@ class StallWatch(Listener):
     def _watch(self, trainer: Any, thread: int, stop: threading.Event) -> None:
         patience = self._stall_after or LEAST_AUTO
         nap, looked_at = min(patience / _LOOKS, _LONGEST_NAP), time.monotonic()
-        progress = self._progress = self._progress or Progress(self._stall_after)
+        lookout = self._lookout = self._lookout or Lookout(self._stall_after)
         alarm, conference = _Alarm(self._announce), None
         while not stop.wait(nap):
             # A process that was stopped has not been stuck for that long by any fault of its code.
             before, looked_at = looked_at, time.monotonic()
-            if not progress.has_stepped(trainer.position(0, True).iteration, min(looked_at - before, 2 * nap + 2)):
+            if not lookout.has_stepped(trainer.position(0, True).iteration, min(looked_at - before, 2 * nap + 2)):
                 timeline = self._timer.timeline
-                status = progress.look(
+                status = lookout.look(
                     rank_and_size()[0], timeline.open, read_stack(thread), timeline.device is not None
                 )
-            if not progress.seconds:
+            if not lookout.seconds:
                 alarm.end()
-            if progress.seconds_in_iteration >= _QUIET_SHARE * patience:
+            if lookout.seconds_in_iteration >= _QUIET_SHARE * patience:
                 conference = conference or _Conference(self._node, lifetime=4 * nap + 1)
                 alarm.sound(conference.confer(status))
             elif conference is not None:
                 conference.leave()
                 conference = None
-        alarm.end()
+        if not self._has_failed:
+            alarm.end()
         if conference is not None:
             conference.leave()
 
@@ -114,7 +120,7 @@ class _Conference:
         self._notices, self._has_store = Notices(f"stall/{node.origin.order}", self._rank, lifetime), True
         self._answers_due_at = time.monotonic() + lifetime
 
-    def confer(self, own: Status) -> Stall | None:
+    def confer(self, own: Whereabouts) -> Stall | None:
         if self._size == 1:
             return find_stall([own], [])
         if self._has_store:
@@ -126,14 +132,14 @@ class _Conference:
             return None
         return stall_without_store(own)
 
-    def _confer_in_store(self, own: Status) -> Stall | None:
+    def _confer_in_store(self, own: Whereabouts) -> Stall | None:
         self._notices.post(json.dumps(own))
         # Only a few may speak, so that few need to read. They are far enough apart to be on different machines.
         speakers = [0, *(2**power for power in range((self._size - 1).bit_length()))]
         if self._rank not in speakers or any(self._notices.read(each for each in speakers if each < self._rank)):
             return None
         others = [rank for rank in range(self._size) if rank != self._rank]
-        posted = {rank: Status(*json.loads(text)) for rank, text in self._notices.read(others)}
+        posted = {rank: Whereabouts(*json.loads(text)) for rank, text in self._notices.read(others)}
         if (silent := [rank for rank in others if rank not in posted]) and time.monotonic() < self._answers_due_at:
             return None
         return find_stall(sorted([own, *posted.values()]), silent)

@@ -9,9 +9,10 @@ from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, Section
 LEAST_AUTO = 60.0
 _LEAST_AUTO_COMPILING = 900.0
 _WELL_ABOVE = 3
+_LOOKS_OF_A_WAIT = 4
 
 
-class Status(NamedTuple):
+class Whereabouts(NamedTuple):
     """Where a rank is that has not finished a step for a while."""
 
     rank: int
@@ -25,14 +26,15 @@ class Status(NamedTuple):
     limit: float  # From when on that is a stall.
 
 
-class Progress:
-    """Progress is a new section of the timeline, or a new iteration of any engine. ``stall_after=None`` is "auto"."""
+class Lookout:
+    """Progress is a new section, a new iteration of any engine, or the end of a wait. None stands for "auto"."""
 
     def __init__(self, stall_after: float | None) -> None:
         self._stall_after = stall_after
         self._longest: dict[str, float] = {}
         self._section: Section = "", ""
         self._stack, self._iteration, self._kind = Stack("", "own", ()), -1, ""
+        self._looks_in_collective = 0
         self.seconds = self.seconds_in_iteration = 0.0
 
     def has_stepped(self, iteration: int, seconds: float) -> bool:
@@ -44,10 +46,14 @@ class Progress:
             self._moved()
         return has_stepped
 
-    def look(self, rank: int, section: Section, stack: Stack, is_on_gpu: bool) -> Status:
+    def look(self, rank: int, section: Section, stack: Stack, is_on_gpu: bool) -> Whereabouts:
         # Each entry into a section makes a new tuple.
         if section is not self._section or stack.iterations != self._stack.iterations:
             self._moved()
+        # One look says nothing, since code that is stuck may poll the other ranks.
+        if stack.activity != "collective" and self._looks_in_collective >= _LOOKS_OF_A_WAIT:
+            self._moved()
+        self._looks_in_collective = (self._looks_in_collective + 1) * (stack.activity == "collective")
         part = VALIDATION if len(stack.iterations) > 1 else part_of(section)
         if (stack.activity == "compiling") != (self._kind == "compile") and self._kind:
             self._moved()
@@ -56,7 +62,7 @@ class Progress:
             "compile" if stack.activity == "compiling" else "step" if part in (*COMPUTE, "communication") else part
         )
         position = rank, self._iteration, section[0], part
-        return Status(*position, stack.line, stack.activity, is_on_gpu, self.seconds, self._limit())
+        return Whereabouts(*position, stack.line, stack.activity, is_on_gpu, self.seconds, self._limit())
 
     def _moved(self) -> None:
         self._longest[self._kind] = max(self.seconds, self._longest.get(self._kind, 0.0))
