@@ -1,8 +1,8 @@
 """How much the meters slow the demo's real training.
 
 Two runs of the same training differ by several percent on a shared machine, which would hide a cost of 1%. But the
-machine's speed changes little from one step to the next. So each contender has an engine of its own around the same
-weights, in a thread of its own, and they take turns of one iteration on the same batch. A contender's clock stands
+machine's speed changes little from one step to the next. So a contender and a bare engine, each in a thread, share
+the weights and take turns of one iteration on the same batch. A contender's clock stands
 still between its turns.
 """
 
@@ -30,7 +30,7 @@ from examples import demo
 from ignite_meters import monitor
 
 BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
-SHORT_STEP = 0.015
+SHORT_CONTENDERS, SHORT_STEP = (CONTROL, MONITOR, OURS, IGNITE), 0.015
 _WARM_UP = 3
 _STALL = 0.1  # Two steps that differ by more have met another job on the machine, and count as differing by this much.
 
@@ -88,10 +88,9 @@ class Contender:
 def slowdown(effort):
     lines, turns = demo.read_lines(), effort.scaled(effort.repeats * 100)
     short = _cut_for_short_steps(lines)
-    rows = _compare("Short lines", short, [CONTROL, MONITOR], 10 * turns)
-    rows += _compare("Short lines", short, [OURS, IGNITE], turns)
-    rows += _compare("The demo", lines, [CONTROL, MONITOR], turns)
-    rows += on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, [CONTROL, MONITOR], turns)
+    rows = [_compare("Short lines", short, name, turns * (10 if name == MONITOR else 1)) for name in SHORT_CONTENDERS]
+    rows += [_compare("The demo", lines, name, turns) for name in (CONTROL, MONITOR)]
+    rows += [on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, name, turns) for name in (CONTROL, MONITOR)]
     explanation = (
         "The demo's model and data. `monitor` has the model, the optimizer, its bar, its run log and its watch for "
         "stalls; the eight meters "
@@ -126,23 +125,20 @@ def _on_one_core():
     os.sched_setaffinity(0, cores)
 
 
-def _compare(title, lines, names, turns):
+def _compare(title, lines, name, turns):
     torch.manual_seed(0)
     model, batches, order = demo.CharModel(), demo.make_batches(lines), random.Random(0)
     model = nn.parallel.DistributedDataParallel(model) if idist.get_world_size() > 1 else model
     optimizer, turns = torch.optim.Adam(model.parameters()), turns + _WARM_UP + 1
-    contenders = {name: Contender(name, model, optimizer) for name in [BARE, *names]}
-    with contextlib.redirect_stderr(_Terminal()), _on_one_core(), ThreadPoolExecutor(len(contenders)) as threads:
-        for contender in contenders.values():
-            contender.start(threads, batches, turns)
+    bare, contender = pair = [Contender(each, model, optimizer) for each in (BARE, name)]
+    with contextlib.redirect_stderr(_Terminal()), _on_one_core(), ThreadPoolExecutor(len(pair)) as threads:
+        for each in pair:
+            each.start(threads, batches, turns)
         for _ in range(turns):
-            for contender in order.sample(list(contenders.values()), len(contenders)):
-                contender.take_turn()
-    bare = contenders.pop(BARE)
+            for each in order.sample(pair, len(pair)):
+                each.take_turn()
     step = statistics.median(bare.in_steps)
-    return [
-        [f"{title}: {name}", f"{step * 1e3:.1f}", *_slowdowns(each, bare, step)] for name, each in contenders.items()
-    ]
+    return [f"{title}: {name}", f"{step * 1e3:.1f}", *_slowdowns(contender, bare, step)]
 
 
 def _slowdowns(contender, bare, step):

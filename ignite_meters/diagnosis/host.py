@@ -25,7 +25,7 @@ class Host(Listener):
         self._timer, self._warmup = timer, max(1, timer.warmup_left)
         self._unwatch_compiles: Any = None
         self._thread: int | None = None
-        self._steps = 0
+        self._steps = self._iteration = 0
         self._began: dict[str, tuple[float, Section]] = {}
         self.reset()
 
@@ -60,15 +60,17 @@ class Host(Listener):
         self._core_wait_before = self._read_core_wait()
 
     def epoch_started(self, position: Position) -> None:
+        self._iteration = position.iteration
         self._unwatch_compiles = self._unwatch_compiles or watch_compiles(self._compiling)
 
     def step_ended(self, position: Position) -> None:
-        self._steps += 1
+        self._steps, self._iteration = self._steps + max(1, position.iteration - self._iteration), position.iteration
         if self._steps >= self._next_sample:
             self._next_sample = self._steps + self.memory.sample(position.iteration, self._timer.timeline)
         elif self._steps == self._warmup:
             self._resume()
             self.epoch_started(position)  # The first step may be what imports the compiler.
+        self.steps_to_sleep = self._next_sample - self._steps - 1 if self._steps > self._warmup else 0
 
     def run_left(self, position: Position) -> None:
         if self._collecting in gc.callbacks:

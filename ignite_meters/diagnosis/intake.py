@@ -47,6 +47,9 @@ class Intake:
                 guard.catch(error)
 
 
-def _update_of(member: Node) -> Callable[..., None]:
-    """A rate's own ``update`` would take the time at which it is called."""
-    return next((each.add for each in timers_of(*walk(member)) if isinstance(each, RateTimer)), member.meter.update)
+def _update_of(member: Any) -> Callable[..., None]:
+    """A rate's own ``update`` would take the time at which it is called. Only an average has a cache to clear."""
+    rate = next((each for each in timers_of(*walk(member)) if isinstance(each, RateTimer)), None)
+    if rate is not None:
+        return rate.add
+    return member.meter.update if isinstance(member, AverageLeaf) else member.accumulator.record  # type: ignore[no-any-return]

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ignite_meters.states.per_rank import ByRank
+from ignite_meters.states.percentiles import median
 from ignite_meters.states.values import Array
 from ignite_meters.timing import sections
 from ignite_meters.timing.sections import AFTER_STEP, BEFORE_STEP, DATA, EXCHANGE, PAUSED, STEP, WAITING
@@ -101,14 +102,14 @@ def find_lags(work: Work) -> list[Lag]:
     """List the ranks that clearly hold the others up, the slowest first."""
     if len(work.ranks) < 2:
         return []
-    excess, whole = (work.means - usual(work.means)).clip(0), float(np.median(work.means.sum(1)))
+    excess, whole = (work.means - usual(work.means)).clip(0), float(median(work.means.sum(1)))
     has_arrivals = np.ptp(work.iteration) == 0  # Ranks that run different numbers of steps are not ahead or behind.
     arrivals = [each for each in work.arrivals.T if has_arrivals and not np.isnan(each).any()]
     behind = np.where(_is_work(work, excess, arrivals), excess, 0.0)
     behind[:, COLUMN[DATA]] = (behind[:, COLUMN[DATA]] - exposed_fetches(work)).clip(0)
 
     errors = work.deviations**2 / work.rounds[:, None]
-    noise = np.sqrt(((errors + np.median(errors, axis=0)) * (behind > 0)).sum(1))
+    noise = np.sqrt(((errors + median(errors)) * (behind > 0)).sum(1))
     least = np.maximum(max(LEAST_SHARE * whole, _LEAST_SECONDS), _STANDARD_ERRORS * noise)
     is_slow = behind.sum(1) > least
     if len(arrivals) == ARRIVALS_KEPT and not work.means[:, COLUMN[sections.BACKWARD]].any():
@@ -162,5 +163,5 @@ def turn_taking(work: Work) -> float:
     """Give the seconds per step that even the rank that waits least loses because another one is slowest each time."""
     waits = work.means[:, [COLUMN[EXCHANGE], COLUMN[WAITING]]].sum(1)
     # The slowest of n is at most √(n-1) standard deviations behind the mean. Any more is the exchange's own unrest.
-    explained = np.median(work.unrest) * np.sqrt(len(work.ranks) - 1)
+    explained = median(work.unrest) * np.sqrt(len(work.ranks) - 1)
     return float(max(0.0, min(waits.min() - work.shortest_wait.min(), explained)) / work.steps_per_round.max())

@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import torch
 
+from ignite_meters.states.percentiles import median
 from ignite_meters.timing.timeline import Timeline
 
 PLACES = ("host", "device")
@@ -62,6 +63,6 @@ def find_growth(samples: list[tuple[float, float]]) -> Growth | None:
         goes_on = held[-tenth:].min() - held[-3 * tenth : -2 * tenth].min() > rises.mean() / 3
         if rises.sum() >= _LEAST_BYTES and rises.min() > rises.mean() / 2 and goes_on:
             rate, intercept = np.polyfit(iterations[start:], held[start:], 1)
-            began = (np.median(held[: start // 2]) - intercept) / rate if start else 0
+            began = (median(held[: start // 2]) - intercept) / rate if start else 0
             return Growth(float(rate), int(began) if began > iterations[start // 4] else 0, float(held[-1]))
     return None

@@ -71,8 +71,11 @@ class Probe(Selector):
             # A stock trainer's output is the loss itself.
             is_bare = self._takes_bare_output and type(step.keyed) is not dict and isinstance(step.keyed, _NUMBERS)
             found: Any = step.keyed if is_bare else self._select(step)
-            if type(found) is _Tensor and found.is_cpu and not found.ndim:
-                found = found.item()
+            if type(found) is _Tensor and found.is_cpu:
+                try:
+                    found = found.item()
+                except RuntimeError:  # Asking for its shape first would cost as much again.
+                    self._number(found)
             is_plain = (type(found) is float or type(found) is int) and 0 <= found < 1e300
             found = float(found) if is_plain else self._number(found)
             if found is not None:

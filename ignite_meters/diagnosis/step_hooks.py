@@ -91,7 +91,7 @@ class StepHooks(Listener):
         self._interrupted: dict[str, Section] = {}  # By the stages that are open, what each has interrupted.
         self._last_gradient: int | None = None
         self._is_replicated = False
-        self._steps = self._backward_passes = self._next_split = 0
+        self._steps = self._iteration = self._backward_passes = self._next_split = 0
         self._is_split, self._is_in_a_section = True, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,12 +129,16 @@ class StepHooks(Listener):
             handle.remove()
 
     def step_ended(self, position: Position) -> None:
-        self._steps += 1
-        if not self._is_split:
-            if self._steps >= self._next_split and not self.rounds.is_mid_round():
-                self._hook_optimizers()
-                self._set_split(True)
-            return
+        self._steps += 1 if self._is_split else max(1, position.iteration - self._iteration)
+        self._iteration = position.iteration
+        if self._is_split:
+            self._end_split_step()
+        elif self._steps >= self._next_split and not self.rounds.is_mid_round():
+            self._hook_optimizers()
+            self._set_split(True)
+        self.steps_to_sleep = 0 if self._is_split else max(0, self._next_split - self._steps - 1)
+
+    def _end_split_step(self) -> None:
         self._interrupted.clear()
         self._unhook(*self._was_called & {FORWARD})
         if self._steps == 1:

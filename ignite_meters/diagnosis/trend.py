@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ignite_meters.diagnosis.parts import by_part
+from ignite_meters.states.percentiles import median
 from ignite_meters.states.saved import Saved, dump_table
 from ignite_meters.states.values import Array
 from ignite_meters.timing.sections import BETWEEN_EPOCHS, LOADER_START, METERS, PAUSED, VALIDATION, Section
@@ -109,14 +110,14 @@ def find_trend(blocks: list[Block]) -> Trend | None:
     best = int((rises * np.abs(rises) * spreads).argmax())
     shape, rise = shapes[best], float(rises[best])
     before, start = float((smooth - rise * shape).mean()), int((shape > 0).argmax())
-    noise = 1.5 * float(np.median(np.abs(measured - before - rise * shape))) / float(np.sqrt(spreads[best]))
-    is_still_so = np.median(measured[-_FEWEST_ON_A_SIDE:]) > before + rise / 2
+    noise = 1.5 * float(median(np.abs(measured - before - rise * shape))) / float(np.sqrt(spreads[best]))
+    is_still_so = median(measured[-_FEWEST_ON_A_SIDE:]) > before + rise / 2
     if before <= 0 or not is_still_so or rise < max(_LEAST_GROWTH * before, _LEAST_SECONDS, _STANDARD_ERRORS * noise):
         return None
     parts = sorted({part for block in blocks for part in block.seconds})
     by_block = np.array([[block.seconds.get(part, 0.0) for part in parts] for block in blocks]) / steps[:, None]
     early, late = by_block[: max(start, _FEWEST_ON_A_SIDE)], by_block[-max(_FEWEST_ON_A_SIDE, (count - start) // 4) :]
-    grown = (np.median(late, axis=0) - np.median(early, axis=0)).clip(0)
+    grown = (median(late) - median(early)).clip(0)
     if not grown.any():
         return None
     is_sudden, lost = best >= len(ramps), rise * float(shape @ steps)

@@ -110,12 +110,13 @@ class Announcer:
         ignoring = getattr(Listener, turn)
         listeners = [each for node in nodes for each in node.listeners if getattr(type(each), turn) is not ignoring]
         listeners = [each for each in listeners if not each.guard.is_off or turn == "run_left"]  # That one tidies up.
-        self._at_once: list[Callback] = []
         by_timeline: defaultdict[Timeline, list[Callback]] = defaultdict(list)
-        for listener in listeners:
-            methods = by_timeline[listener.timeline] if isinstance(listener, Timer) else self._at_once
-            methods.append(getattr(listener, turn))
+        for timer in (each for each in listeners if isinstance(each, Timer)):
+            by_timeline[timer.timeline].append(getattr(timer, turn))
         self._marks, self._stage = list(by_timeline.items()), stage
+        self._others = [each for each in listeners if not isinstance(each, Timer)]
+        self._at_once: list[Callback] = [getattr(each, turn) for each in self._others]
+        self._may_sleep, self._asleep = turn == "step_ended", 0
         # A position costs as much as a meter's update, and rates want nothing but the instant.
         self._position = None if all(isinstance(listener, RateTimer) for listener in listeners) else position
 
@@ -123,8 +124,11 @@ class Announcer:
         position = self._position and self._position()
         for timeline, methods in self._marks:
             timeline.mark(methods, position, self._stage)
-        if self._at_once:
+        if self._asleep:
+            self._asleep -= 1
+        elif self._at_once:
             call_all(self._at_once, position)
+            self._asleep = min(each.steps_to_sleep for each in self._others) if self._may_sleep else 0
 
 
 class Plan:

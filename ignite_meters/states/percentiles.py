@@ -43,6 +43,11 @@ def percentile(values: Array, fraction: float) -> Value:
         return np.where(np.isnan(ordered[-1]), np.nan, interpolate(ordered.__getitem__, count, fraction))
 
 
+def median(values: Array) -> Any:
+    """Along the first axis. NumPy's own takes several times as long, and imports its masked arrays when first used."""
+    return percentile(values, 0.5)
+
+
 def interpolate(value_at: Callable[[int], Any], count: int, fraction: float) -> Any:
     """Interpolate between the two sorted values around ``fraction``."""
     position = fraction * (count - 1)
