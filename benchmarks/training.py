@@ -24,14 +24,14 @@ from ignite.engine import Engine
 from torch import nn
 
 from benchmarks.markdown import section
-from benchmarks.measure import on_gloo_ranks, paired_slowdown, time_calls
+from benchmarks.measure import on_gloo_ranks, paired_slowdown
 from benchmarks.workload import attach_ignite, attach_ours, make_output
 from examples import demo
 from ignite_meters import monitor
 
 BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
 SHORT_CONTENDERS, SHORT_STEP = (CONTROL, MONITOR, OURS, IGNITE), 0.015
-_WARM_UP = 3
+_WARM_UP, _TURNS_PER_CUT = 3, 10
 _STALL = 0.1  # Two steps that differ by more have met another job on the machine, and count as differing by this much.
 
 
@@ -73,10 +73,10 @@ class Contender:
         self.run.add_done_callback(lambda _: self._has_stopped.release())
         self._has_stopped.acquire()
 
-    def take_turn(self):
+    def take_turn(self, length):
         """The work of all steps is done in one thread, since each thread has a heap of its own, and some are faster."""
         began = time.perf_counter()
-        output = self._train_step(self._trainer, self._batch)
+        output = self._train_step(self._trainer, self._batch[:, :length])
         self._output = make_output(output["loss"], int(output["tokens"])) if self._has_eight else output
         self.in_steps.append(time.perf_counter() - began)
         self._may_go.release()
@@ -87,8 +87,10 @@ class Contender:
 
 def slowdown(effort):
     lines, turns = demo.read_lines(), effort.scaled(effort.repeats * 100)
-    short = _cut_for_short_steps(lines)
-    rows = [_compare("Short lines", short, name, turns * (10 if name == MONITOR else 1)) for name in SHORT_CONTENDERS]
+    rows = [
+        _compare("Short lines", lines, name, turns * (10 if name == MONITOR else 1), SHORT_STEP)
+        for name in SHORT_CONTENDERS
+    ]
     rows += [_compare("The demo", lines, name, turns) for name in (CONTROL, MONITOR)]
     rows += [on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, name, turns) for name in (CONTROL, MONITOR)]
     explanation = (
@@ -98,19 +100,7 @@ def slowdown(effort):
         "short lines, with the bare iteration beside each, and has its 95% interval. The last column has far less "
         "noise, but leaves out the hooks and what the meters do to the step's caches."
     )
-    return section("Real training", explanation, ["", "Step, ms", "Slowdown", "Of it between the steps"], rows)
-
-
-def _cut_for_short_steps(lines):
-    model = demo.CharModel()
-    step = demo.make_train_step(model, torch.optim.Adam(model.parameters()))
-
-    def miss(length):
-        batch = demo.make_batches([line[:length] for line in lines[:320]])[0]
-        return abs(statistics.median(time_calls(lambda: step(None, batch), 1) for _ in range(9)) - SHORT_STEP)
-
-    length = min(range(6, 42, 2), key=miss)
-    return [line[:length] for line in lines]
+    return section("Real training", explanation, ["", "Step, ms", "Slowdown", "In µs", "Of it between the steps"], rows)
 
 
 @contextlib.contextmanager
@@ -125,18 +115,21 @@ def _on_one_core():
     os.sched_setaffinity(0, cores)
 
 
-def _compare(title, lines, name, turns):
+def _compare(title, lines, name, turns, short_step=None):
     torch.manual_seed(0)
     model, batches, order = demo.CharModel(), demo.make_batches(lines), random.Random(0)
     model = nn.parallel.DistributedDataParallel(model) if idist.get_world_size() > 1 else model
     optimizer, turns = torch.optim.Adam(model.parameters()), turns + _WARM_UP + 1
+    length = 14 if short_step else None
     bare, contender = pair = [Contender(each, model, optimizer) for each in (BARE, name)]
     with contextlib.redirect_stderr(_Terminal()), _on_one_core(), ThreadPoolExecutor(len(pair)) as threads:
         for each in pair:
             each.start(threads, batches, turns)
-        for _ in range(turns):
+        for turn in range(turns):
             for each in order.sample(pair, len(pair)):
-                each.take_turn()
+                each.take_turn(length)
+            if short_step and turn % _TURNS_PER_CUT == 0:  # The machine's speed drifts, and the step must not.
+                length = max(2, length + (1 if statistics.median(bare.in_steps[-_TURNS_PER_CUT:]) < short_step else -1))
     step = statistics.median(bare.in_steps)
     return [f"{title}: {name}", f"{step * 1e3:.1f}", *_slowdowns(contender, bare, step)]
 
@@ -144,5 +137,6 @@ def _compare(title, lines, name, turns):
 def _slowdowns(contender, bare, step):
     between = np.subtract(contender.between_steps, bare.between_steps)[_WARM_UP:]
     inside = np.subtract(contender.in_steps, bare.in_steps)[_WARM_UP:-1].clip(-_STALL * step, _STALL * step)
-    figures = (paired_slowdown((step + more).tolist(), [step] * len(more)) for more in (inside + between, between))
-    return [f"{mean:+.2%} ± {margin:.2%}" for mean, margin in figures]
+    figures = [paired_slowdown((step + more).tolist(), [step] * len(more)) for more in (inside + between, between)]
+    whole, of_it = (f"{mean:+.2%} ± {margin:.2%}" for mean, margin in figures)
+    return whole, f"{figures[0][0] * step * 1e6:.0f}", of_it

@@ -164,14 +164,12 @@ class MonitorNode(CollectionNode, Listener):
         return read_published
 
     def run_ended(self, position: Position) -> None:
-        keys = self.keys("")
-        known = [key for key in keys if not any(other.startswith(f"{key}/") for other in keys)]
-        if unknown := sorted(
-            key for key in self._unseen if key not in known and key.removesuffix("/nonfinite") not in known
-        ):
-            shown = [key for key in known if not key.startswith("_")]
-            tell(f"monitor has no {unknown} to publish. Give publish= some of {shown}.")
-        self._unseen = set()
+        unseen, self._unseen = self._unseen, set()
+        keys = self.keys("") if unseen else []
+        prefixes = {key.rpartition("/")[0] for key in keys}
+        known = [key for key in keys if key not in prefixes and not key.startswith("_")]
+        if unknown := sorted(key for key in unseen if key not in known and key.removesuffix("/nonfinite") not in known):
+            tell(f"monitor has no {unknown} to publish. Give publish= some of {known}.")
 
     def run_failed(self, position: Position) -> None:
         if self.is_alone():

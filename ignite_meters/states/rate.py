@@ -23,7 +23,17 @@ class Rate(State):
     A ``provisional`` state holds warm-up updates, and only counts while no rank has a real one.
     """
 
-    __slots__ = (*_COLUMNS, "_next", "_recent", "all_pauses", "recent_pauses", "provisional", "window", "workers")
+    __slots__ = (
+        *_COLUMNS,
+        "_next",
+        "_recent",
+        "all_pauses",
+        "needs_each_pause",
+        "recent_pauses",
+        "provisional",
+        "window",
+        "workers",
+    )
     scalar_only = nonnegative = keeps_zero_weight = True
     value_name = "count"
 
@@ -31,6 +41,7 @@ class Rate(State):
         self.window = window
         self.count = self.items = self.seconds = self.pauses = 0.0
         self.all_pauses = 0.0  # Also those that have left the window.
+        self.needs_each_pause = window is not None  # Until the window is full, and while a pause is in it.
         self.provisional = False
         self.workers = 1
         self._recent: list[tuple[float, float]] = []
@@ -45,12 +56,14 @@ class Rate(State):
         return "" if self.window is None else f" with window={self.window}"
 
     def add_pauses(self, pauses: float) -> None:
-        """Add the pauses since the update before. A window needs this for every update."""
+        """Add the pauses since the update before. Without ``needs_each_pause``, none need not be added."""
         if self.window is not None:
             recent = self.recent_pauses
             self.pauses -= recent[0] if len(recent) > self.window else 0.0
             recent.append(pauses)
         self.pauses, self.all_pauses = self.pauses + pauses, self.all_pauses + pauses
+        if self.window is not None:
+            self.needs_each_pause = self.pauses > 0 or len(self.recent_pauses) <= self.window
 
     def add(self, value: float, weight: float) -> None:
         if self.window is None:

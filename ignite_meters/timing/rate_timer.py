@@ -80,7 +80,7 @@ class RateTimer(Timer):
         if (self.is_warm and not accumulator.state.provisional) or self._warm_up():
             state, seconds = accumulator.state, now - self._counted_until if now > self._counted_until else 0.0
             state.count += 1.0  # Here and not in the state, which a count on a device reaches much later.
-            if state.window is not None or self.pauses != self._pauses_counted:
+            if self.pauses != self._pauses_counted or state.needs_each_pause:
                 state.add_pauses(self.pauses - self._pauses_counted)
             if type(count) is float and accumulator.backlog is None:
                 state.add(count, seconds)  # `record` has screened it.
