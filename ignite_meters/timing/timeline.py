@@ -29,7 +29,7 @@ class Timeline:
     def __init__(self, clock: Clock, device: torch.device | None = None) -> None:
         self.clock, self.device, self.defers = clock, device, device is not None
         # With more marks than this, those that are ready are handled. On a device each of them holds an event.
-        self.most_pending = 2048 if device is None else 512
+        self.most_pending = 960 if device is None else 512
         self.open: Section = BEFORE_RUN, ""  # Where the host is.
         # As of the mark that is being handled, or else the latest one that was. A device's time starts at 0.
         self.now, self.section, self.totals = 0.0, self.open, defaultdict[Section, float](float)

@@ -77,8 +77,8 @@ class StallWatch(Listener):
                 status = lookout.look(
                     rank_and_size()[0], timeline.open, read_stack(thread), timeline.device is not None
                 )
-            if not lookout.seconds:
-                alarm.end()
+            if not lookout.seconds and alarm.end() and conference is not None:
+                conference.distrust_notices()
             if lookout.seconds_in_iteration >= _QUIET_SHARE * patience:
                 conference = conference or _Conference(self._node, lifetime=4 * nap + 1)
                 alarm.sound(conference.confer(status))
@@ -105,11 +105,13 @@ class _Alarm:
             self._told = stall
             self._announce({"kind": "stall", **stall._asdict()})
 
-    def end(self) -> None:
-        if self._told is not None:
-            seconds, self._told = time.monotonic() - self._began, None
-            text = f"The stall is over after {duration(seconds)}, and the run goes on."
-            self._announce({"kind": "stall over", "seconds": seconds, "text": text})
+    def end(self) -> bool:
+        if self._told is None:
+            return False
+        seconds, self._told = time.monotonic() - self._began, None
+        text = f"The stall is over after {duration(seconds)}, and the run goes on."
+        self._announce({"kind": "stall over", "seconds": seconds, "text": text})
+        return True
 
 
 class _Conference:
@@ -118,7 +120,11 @@ class _Conference:
     def __init__(self, node: Node, lifetime: float) -> None:
         self._rank, self._size = rank_and_size() if node.sync is not False and is_native() else (0, 1)
         self._notices, self._has_store = Notices(f"stall/{node.origin.order}", self._rank, lifetime), True
-        self._answers_due_at = time.monotonic() + lifetime
+        self._lifetime, self._answers_due_at, self._trusted_from = lifetime, time.monotonic() + lifetime, 0.0
+
+    def distrust_notices(self) -> None:
+        """When a stall has just ended, the others' notices may still tell of it."""
+        self._trusted_from = time.monotonic() + self._lifetime
 
     def confer(self, own: Whereabouts) -> Stall | None:
         if self._size == 1:
@@ -140,7 +146,8 @@ class _Conference:
             return None
         others = [rank for rank in range(self._size) if rank != self._rank]
         posted = {rank: Whereabouts(*json.loads(text)) for rank, text in self._notices.read(others)}
-        if (silent := [rank for rank in others if rank not in posted]) and time.monotonic() < self._answers_due_at:
+        silent = [rank for rank in others if rank not in posted]
+        if time.monotonic() < max(self._trusted_from, self._answers_due_at if silent else 0.0):
             return None
         return find_stall(sorted([own, *posted.values()]), silent)
 
