@@ -80,9 +80,9 @@ class Assembly:
         self._run.derive("_losses", self._node.loss_names)
 
     def add_counts(self, probes: Mapping[str, Probe], counted: Sync) -> None:
-        options: Any = (
-            {"nonfinite": "skip"} if isinstance(counted, bool) else {"nonfinite": "skip", "sync": Replicas(counted)}
-        )
+        options: Any = {"nonfinite": "skip"}
+        if not isinstance(counted, bool):
+            options["sync"] = Replicas(counted)
         rate: Any = partial(Throughput, **{**self._timing, **options})
         for unit, probe in probes.items():
             self._add(f"{unit}/s", rate(probe, window=_LIVE_WINDOW), probe.guard)

@@ -37,6 +37,9 @@ class SharedIntervals:
         mixed = [nodes for rule, nodes in self._nodes.items() if 0 < totals[f"{rule} is over"] < workers]
         for nodes in mixed:
             begin_intervals(nodes)
-        for rule, nodes in () if mixed else self._nodes.items():
-            end_intervals(nodes if totals[f"{rule} ends"] else ())
-        return not mixed
+        if mixed:
+            return False
+        for rule, nodes in self._nodes.items():
+            if totals[f"{rule} ends"]:
+                end_intervals(nodes)
+        return True

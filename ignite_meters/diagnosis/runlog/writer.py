@@ -31,10 +31,10 @@ _writers: "WeakValueDictionary[Path, LogWriter]" = WeakValueDictionary()
 
 
 def _shortened(seconds: Mapping[str, float], most_named: int) -> dict[str, float]:
-    named = sorted(filter(is_named, seconds), key=lambda part: -seconds[part])
+    lesser = set(sorted(filter(is_named, seconds), key=lambda part: -seconds[part])[most_named:])
     short = Counter[str]()
     for part, spent in seconds.items():
-        short[_OTHERS if part in named[most_named:] else part] += spent  # type: ignore[assignment]
+        short[_OTHERS if part in lesser else part] += spent  # type: ignore[assignment]
     return {part: round(spent, 6) for part, spent in short.items() if spent > 0}
 
 
