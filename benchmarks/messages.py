@@ -58,7 +58,9 @@ def monitored(steps):
     job = Job({}, spend=lambda seconds: now.append(now.pop() + seconds), epoch_length=steps, epochs=1)
     run = job.watch(clock=lambda: now[0], every=100)
     job.run()
-    with mock.patch("ignite_meters.diagnosis.stragglers.has_peers", return_value=True):  # Alone, it sends nothing.
+    with mock.patch(
+        "ignite_meters.diagnosis.measuring.stragglers.has_peers", return_value=True
+    ):  # Alone, it sends nothing.
         return _reader_of({"": run})
 
 

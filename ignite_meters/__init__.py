@@ -1,13 +1,13 @@
 """Throughput, running averages, windows and stopwatches for PyTorch-Ignite, right on any number of workers."""
 
-from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.flops import count_flops
-from ignite_meters.diagnosis.memory import Memory
-from ignite_meters.diagnosis.mfu import MFU
+from ignite_meters.diagnosis.eta.meter import ETA
+from ignite_meters.diagnosis.flops.counting import count_flops
+from ignite_meters.diagnosis.flops.mfu import MFU
+from ignite_meters.diagnosis.measuring.memory import Memory
+from ignite_meters.diagnosis.measuring.step_time import StepTime
+from ignite_meters.diagnosis.measuring.stragglers import Stragglers
 from ignite_meters.diagnosis.monitoring import Monitor, monitor
 from ignite_meters.diagnosis.report import Report
-from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.meters.base import Meter
 from ignite_meters.meters.collection import Meters
 from ignite_meters.meters.running_average import RunningAverage

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from ignite_meters.diagnosis.page import printable
 from ignite_meters.diagnosis.report import Report
 from ignite_meters.diagnosis.runlog.job import read_job
-from ignite_meters.diagnosis.web_page import whole_page
+from ignite_meters.diagnosis.showing.page import printable
+from ignite_meters.diagnosis.showing.web_page import whole_page
 
 
 def _parser() -> argparse.ArgumentParser:

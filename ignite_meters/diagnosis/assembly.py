@@ -13,18 +13,18 @@ from typing import Any, cast
 from torch import nn
 from torch.optim import Optimizer
 
-from ignite_meters.diagnosis.bar import Bar, MovingBar
-from ignite_meters.diagnosis.eta import ETA
-from ignite_meters.diagnosis.lines import Lines, say
-from ignite_meters.diagnosis.memory import Memory
-from ignite_meters.diagnosis.mfu import MFU, UnknownPeakError
+from ignite_meters.diagnosis.eta.meter import ETA
+from ignite_meters.diagnosis.flops.mfu import MFU, UnknownPeakError
+from ignite_meters.diagnosis.measuring.memory import Memory
+from ignite_meters.diagnosis.measuring.probes import Probe
+from ignite_meters.diagnosis.measuring.step_hooks import StepHooks
+from ignite_meters.diagnosis.measuring.step_time import StepTime
+from ignite_meters.diagnosis.measuring.stragglers import Stragglers
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.probes import Probe
 from ignite_meters.diagnosis.runlog.writer import LogWriter
+from ignite_meters.diagnosis.showing.bar import Bar, MovingBar
+from ignite_meters.diagnosis.showing.lines import Lines, say
 from ignite_meters.diagnosis.stalls.watch import StallWatch
-from ignite_meters.diagnosis.step_hooks import StepHooks
-from ignite_meters.diagnosis.step_time import StepTime
-from ignite_meters.diagnosis.stragglers import Stragglers
 from ignite_meters.distributed.groups import Replicas, Sync
 from ignite_meters.guard import Guard, tell
 from ignite_meters.loop.plan import Every

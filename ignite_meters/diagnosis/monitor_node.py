@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
-from ignite_meters.diagnosis.facts import Local, facts_of
-from ignite_meters.diagnosis.history import History
-from ignite_meters.diagnosis.intake import Intake
-from ignite_meters.diagnosis.losses import LossSearch, loss_average, loss_probe
-from ignite_meters.diagnosis.probes import Probe
-from ignite_meters.diagnosis.record import PLOTTED, RunRecord
-from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.settings import with_step
-from ignite_meters.diagnosis.step_hooks import StepHooks
+from ignite_meters.diagnosis.judging.facts import Local, facts_of
+from ignite_meters.diagnosis.measuring.history import History
+from ignite_meters.diagnosis.measuring.intake import Intake
+from ignite_meters.diagnosis.measuring.losses import LossSearch, loss_average, loss_probe
+from ignite_meters.diagnosis.measuring.probes import Probe
+from ignite_meters.diagnosis.measuring.record import PLOTTED, RunRecord
+from ignite_meters.diagnosis.measuring.run_time import RunTime
+from ignite_meters.diagnosis.measuring.step_hooks import StepHooks
+from ignite_meters.diagnosis.measuring.user_settings import with_step
 from ignite_meters.distributed.reading import Views
 from ignite_meters.guard import Guard, tell
 from ignite_meters.states.saved import Commit, Saved, commit_all, dump_table

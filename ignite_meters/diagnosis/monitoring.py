@@ -13,11 +13,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ignite_meters.diagnosis import assembly
+from ignite_meters.diagnosis.measuring.probes import Probe
+from ignite_meters.diagnosis.measuring.run_time import RunTime
+from ignite_meters.diagnosis.measuring.step_hooks import one_or_several
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.probes import Probe
 from ignite_meters.diagnosis.report import Report
-from ignite_meters.diagnosis.run_time import RunTime
-from ignite_meters.diagnosis.step_hooks import one_or_several
 from ignite_meters.loop.plan import Every
 from ignite_meters.meters.collection import Meters
 from ignite_meters.states.values import describe
@@ -80,7 +80,7 @@ class Monitor(Meters):
             import matplotlib  # noqa: F401
         except ImportError as error:
             raise ImportError("plot() needs matplotlib. Install it, or ignite_meters with its 'plot' extra.") from error
-        from ignite_meters.diagnosis.plot import draw
+        from ignite_meters.diagnosis.showing.plot import draw
 
         facts, run_time = self._node.facts(), self._node.run_time
         return draw(facts, self._node.record.history.points, run_time.course.blocks, run_time.host.memory.samples)

@@ -6,11 +6,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from ignite_meters.diagnosis import page
-from ignite_meters.diagnosis.bottleneck import Bottleneck
-from ignite_meters.diagnosis.comparison import Comparison
+from ignite_meters.diagnosis.judging.bottleneck import Bottleneck
+from ignite_meters.diagnosis.judging.wording import Finding
 from ignite_meters.diagnosis.runlog.job import read_job
-from ignite_meters.diagnosis.wording import Finding
+from ignite_meters.diagnosis.showing import page
+from ignite_meters.diagnosis.showing.comparison import Comparison
 from ignite_meters.states.values import describe
 
 _FOR_SHOWING = ("headline", "warmup", "losses", "per_step")

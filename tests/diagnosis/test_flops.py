@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import register_flop_formula
 
 from ignite_meters import count_flops
-from ignite_meters.diagnosis.flop_formulas import FORMULAS
+from ignite_meters.diagnosis.flops.formulas import FORMULAS
 from tests.support.ranks import run_ranks
 
 pytestmark = pytest.mark.filterwarnings("error:count_flops")

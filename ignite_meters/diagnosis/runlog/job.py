@@ -7,29 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ignite_meters.diagnosis.facts import Local, facts_of
+from ignite_meters.diagnosis.judging.facts import Courses, Local, facts_of
+from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.units import UNITS
 from ignite_meters.diagnosis.runlog.file import NAME, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive
-from ignite_meters.diagnosis.trend import Block
-from ignite_meters.diagnosis.units import UNITS
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION
 
 _NO_STEPS = ("start_up", VALIDATION, CHECKPOINT, "paused", "downtime", "redone", "unfinished")
 _COUNTS = ("steps", *UNITS)
 # A job on another machine is taken to be running until it has been silent for this long, or for five of its steps.
 _LONGEST_SILENCE = 600.0
-
-
-class Courses(NamedTuple):
-    """What a plot needs beside the facts."""
-
-    history: Sequence[Sequence[float]]
-    blocks: Sequence[Block]
-    memory: Sequence[Sequence[float]]
 
 
 def _in_steps(seconds: Mapping[str, float]) -> float:

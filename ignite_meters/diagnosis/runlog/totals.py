@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ignite_meters.diagnosis.facts import time_of
+from ignite_meters.diagnosis.judging.facts import time_of
+from ignite_meters.diagnosis.judging.units import UNITS
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.units import UNITS
 
 
 def counts_in(values: Mapping[str, Any]) -> dict[str, float | None]:

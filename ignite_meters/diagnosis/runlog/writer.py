@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ignite_meters.diagnosis.facts import json_ready
+from ignite_meters.diagnosis.judging.facts import json_ready
+from ignite_meters.diagnosis.judging.parts import is_named
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.page import largest_parts, ranks_shown
-from ignite_meters.diagnosis.parts import is_named
 from ignite_meters.diagnosis.runlog.file import FORMAT, NAME, VERSION, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive, this_process
 from ignite_meters.diagnosis.runlog.totals import AttemptTotals
-from ignite_meters.diagnosis.throttle import Throttle
+from ignite_meters.diagnosis.showing.page import largest_parts, ranks_shown
+from ignite_meters.diagnosis.showing.throttle import Throttle
 from ignite_meters.distributed.world import has_peers, rank_and_size
 from ignite_meters.loop.publishing import Sink
 from ignite_meters.timing.position import Position

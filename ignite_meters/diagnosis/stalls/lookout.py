@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ignite_meters.diagnosis.parts import COMPUTE, part_of
+from ignite_meters.diagnosis.judging.parts import COMPUTE, part_of
 from ignite_meters.diagnosis.stalls.stack import Activity, Stack
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, Section
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ignite_meters.diagnosis.parts import is_named, title_of
+from ignite_meters.diagnosis.judging.parts import is_named, title_of
+from ignite_meters.diagnosis.judging.units import duration
 from ignite_meters.diagnosis.stalls.lookout import Whereabouts
-from ignite_meters.diagnosis.units import duration
 from ignite_meters.distributed.world import name_ranks
 from ignite_meters.timing import sections as s
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ignite_meters.diagnosis.judging.units import duration
 from ignite_meters.diagnosis.stalls.lookout import LEAST_AUTO, Lookout, Whereabouts
 from ignite_meters.diagnosis.stalls.stack import read_stack
 from ignite_meters.diagnosis.stalls.verdict import Stall, find_stall, stall_without_store
-from ignite_meters.diagnosis.units import duration
 from ignite_meters.distributed.notices import Notices
 from ignite_meters.distributed.store import NoAnswerError
 from ignite_meters.distributed.world import is_native, rank_and_size

@@ -1,0 +1,1 @@
+"""The time until the run ends, with the costs that recur."""

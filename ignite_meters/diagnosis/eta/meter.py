@@ -1,0 +1,118 @@
+"""The time until the run ends."""
+
+from collections.abc import Mapping
+from operator import itemgetter
+from typing import Any
+
+from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
+
+from ignite_meters.diagnosis.eta.forecast import PAUSE_AFTER_EPOCH, PAUSE_AT_EPOCH_START, PAUSE_IN_EPOCH, Forecast
+from ignite_meters.diagnosis.measuring.row_meter import RowMeter
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank, paused_most
+from ignite_meters.states.saved import Commit, Saved
+from ignite_meters.timing.position import Position
+from ignite_meters.timing.sections import BETWEEN_EPOCHS, OUTSIDE
+from ignite_meters.timing.turn_timer import TurnTimer
+from ignite_meters.tree.options import TimeOptions
+
+
+class ETA(RowMeter):
+    """Seconds until the whole run ends, published as ``eta``. It is absent while the run's length is unknown.
+
+    It projects the recent steps, the time between epochs, and the costs that recur, such as saves, validations and
+    loader stalls, excluded or not. It learns their periods, and how early epochs end, from those it has seen.
+    With several ranks it is the slowest one's.
+
+    Examples:
+        >>> from ignite.engine import Engine
+        >>> trainer = Engine(lambda engine, batch: None)
+        >>> ETA().attach(trainer, every="auto")
+        >>> trainer.run(range(10), max_epochs=2).metrics
+        {'eta': 0.0}
+
+    Args:
+        warmup: Leave out this many first steps in this process. Until there is a later one, the latest stands in.
+        **options: Those of ``Meter``, and ``clock``.
+    """
+
+    stats = ("seconds",)
+    _timer_class = TurnTimer
+
+    def __init__(self, *, warmup: int = 2, **options: Unpack[TimeOptions]) -> None:
+        self._position = Position(0, 0, None, None, None, 0, in_epoch=False)
+        self._has_run_epoch = self._is_first_step = False
+        self._after_last_step = self._paused_before_epochs = 0.0
+        super().__init__(warmup, **options)
+        self._step_timer.on_pause = self._pause_ended
+
+    @reinit__is_reduced
+    def reset(self) -> None:
+        """Forget all that was measured."""
+        self._node.reset()
+        self._forecast, self._is_over = Forecast(), False
+        self._saved_epoch_end: float | None = None
+
+    def run_started(self, position: Position, seconds: float) -> None:
+        self._position, self._has_run_epoch, self._is_over = position, False, False
+        self._paused_before_epochs = 0.0
+
+    def epoch_started(self, position: Position, seconds: float) -> None:
+        forecast = self._forecast
+        if self._has_run_epoch:
+            forecast.note_epoch_end(self._position.epoch, self._after_last_step + seconds)
+        else:
+            forecast.start_at(position, self._saved_epoch_end)
+            # A pause at the start of a resumed run is off the usual beat.
+            if self._paused_before_epochs and not position.iteration:
+                forecast.costs(PAUSE_AFTER_EPOCH).note(0, self._paused_before_epochs)
+        self._position, self._saved_epoch_end = position, None
+        self._has_run_epoch = self._is_first_step = True
+
+    def step_ended(self, position: Position, seconds: float) -> None:
+        forecast, before = self._forecast, self._position
+        forecast.latest_step = seconds
+        if self._step_timer.is_warm and not self._is_first_step:
+            forecast.note_step(position.iteration, seconds)
+        elif self._step_timer.is_warm and before.iteration == before.epoch_start:
+            forecast.note_first_step(position, seconds)
+        else:  # Warm-up is like neither, and so is the first step after a resume in mid-epoch.
+            forecast.pass_over_step(position.iteration)
+        self._position, self._is_first_step = position, False
+
+    def epoch_ended(self, position: Position, seconds: float) -> None:
+        # An epoch that skips its end is only closed when the engine has counted the next one.
+        self._position = position._replace(epoch=self._position.epoch)
+        self._after_last_step = self._forecast.note_last_handlers(self._position, seconds)
+
+    def run_ended(self, position: Position, seconds: float) -> None:
+        self._forecast.note_run_end(self._position)
+        self._is_over = True
+
+    def _pause_ended(self, seconds: float) -> None:
+        position = self._position
+        if not self._has_run_epoch:
+            self._paused_before_epochs += seconds
+        elif self._step_timer.timeline.section[0] in (BETWEEN_EPOCHS, *OUTSIDE):
+            place = PAUSE_AT_EPOCH_START if position.in_epoch else PAUSE_AFTER_EPOCH
+            self._forecast.costs(place).note(position.epoch, seconds)
+        else:
+            self._forecast.costs(PAUSE_IN_EPOCH).note(position.iteration, seconds)
+
+    def _row(self) -> list[float] | None:
+        forecast = self._forecast
+        seconds = 0.0 if self._is_over else forecast.seconds_left(self._position) if self._step_timer.in_run else None
+        return None if seconds is None else [forecast.count_pauses(), seconds]
+
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        return {"seconds": max(seconds for _, seconds in paused_most(rows.values(), itemgetter(0)))}
+
+    def _dump_notes(self) -> dict[str, Any]:
+        is_between = self._step_timer.in_run and self._has_run_epoch and not self._position.in_epoch
+        open_epoch_end = self._after_last_step + self._step_timer.since_turn() if is_between else self._saved_epoch_end
+        return {**self._forecast.dump(), "open_epoch_end": open_epoch_end}
+
+    def _stage_notes(self, notes: Saved, same_ranks: bool) -> Commit:
+        forecast, open_epoch_end = Forecast.load(notes), notes.take("open_epoch_end", float, type(None))
+        return lambda: vars(self).update(_forecast=forecast, _saved_epoch_end=open_epoch_end)

@@ -1,0 +1,1 @@
+"""The model's FLOPs, the devices' peaks, and their ratio."""

@@ -1,0 +1,125 @@
+"""Model FLOPs utilisation."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any, Literal
+
+import torch
+from ignite.metrics.metric import reinit__is_reduced
+from typing_extensions import Unpack
+
+from ignite_meters.diagnosis.flops.peak_rates import PEAK_TFLOPS
+from ignite_meters.meters.time_meter import TimeMeter
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.timing.device import device_in_use
+from ignite_meters.tree.formatting import snake_case
+from ignite_meters.tree.leaf import Composite, RateLeaf
+from ignite_meters.tree.node import Face
+from ignite_meters.tree.options import Spec, TimeOptions, check_whole
+from ignite_meters.tree.selectors import Labelled, Select, Selector, SelectorLike
+
+Precision = Literal["bf16", "fp16", "tf32", "fp32"]
+
+
+class UnknownPeakError(ValueError):
+    """The device's peak rate is not in the table."""
+
+
+def _peak_of(device: torch.device | None, precision: Precision | None) -> float:
+    name = torch.cuda.get_device_name(device) if torch.cuda.is_available() else "CPU"
+    rates = PEAK_TFLOPS.get(name, {})
+    if (precision or "fp16") not in rates:
+        raise UnknownPeakError(
+            f"MFU: the peak {precision or 'half-precision'} rate of {name!r} is not known. "
+            "Pass peak_flops, the device's dense FLOP/s, as in peak_flops=312e12."
+        )
+    return rates[precision or "fp16"] * 1e12
+
+
+def _positive(name: str, number: object) -> float:
+    if not isinstance(number, Real) or isinstance(number, bool) or not 0 < float(number) < math.inf:
+        raise ValueError(f"MFU: {name} must be a positive number, but got {number!r}.")
+    return float(number)
+
+
+class _Constant(Selector):
+    def __init__(self, value: float) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return f"{self._value:g}"
+
+    def bind(self, owner: Labelled) -> Select:
+        return lambda _: self._value
+
+
+class MFU(TimeMeter):
+    """The share of the devices' peak FLOP/s that the run achieves, published as ``mfu``. It resets each epoch.
+
+    Examples:
+        >>> now = 0.0
+        >>> mfu = MFU(1e12, peak_flops=4e12, clock=lambda: now)
+        >>> now += 0.5
+        >>> mfu.update()
+        >>> mfu.compute()
+        0.5
+
+    Args:
+        flops_per_step: One rank's FLOPs in a step: a number, as from ``count_flops``, or a selector.
+        peak_flops: One rank's dense peak FLOP/s. By default it is looked up by the CUDA device's name.
+        precision: Which peak to look up: ``"bf16"``, ``"fp16"``, ``"tf32"`` or ``"fp32"``. By default the
+            half-precision one.
+        warmup: Leave out this many first steps in this process.
+        **options: Those of ``Meter``, and ``clock``.
+    """
+
+    stats = ("utilisation",)
+
+    def __init__(
+        self,
+        flops_per_step: float | SelectorLike,
+        peak_flops: float | None = None,
+        *,
+        precision: Precision | None = None,
+        warmup: int = 0,
+        **options: Unpack[TimeOptions],
+    ) -> None:
+        self._precision, self._looks_up_peak, self._peak_device = precision, peak_flops is None, device_in_use()
+        self._peak = (
+            _peak_of(self._peak_device, precision) if peak_flops is None else _positive("peak_flops", peak_flops)
+        )
+        self._flops: float | None = None
+        if isinstance(flops_per_step, str | Selector) or callable(flops_per_step):
+            selector: SelectorLike = flops_per_step
+        else:
+            self._flops = _positive("flops_per_step", flops_per_step)
+            selector = _Constant(self._flops)
+        self._warmup = check_whole(type(self).__name__, "warmup", warmup, least=0)
+        super().__init__(selector, **options)
+
+    def _new_node(self, spec: Spec, face: Face) -> Composite:
+        self._rate = RateLeaf(Spec.of_part("Throughput", "rate"), None, self._clock, self._warmup)
+        return Composite(spec, face, {"flops": self._rate}, "peaks", self._row, self._summarize)
+
+    def _row(self) -> list[float]:
+        device = self._rate.timer.timeline.device
+        if self._looks_up_peak and device not in (None, self._peak_device):  # The run has chosen its device since.
+            self._peak_device, self._peak = device, math.nan
+            with suppress(UnknownPeakError):
+                self._peak = _peak_of(device, self._precision)
+        return [self._peak]
+
+    def _summarize(self, peaks: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        rate, peak = parts["flops"].stat("rate"), sum(peak for (peak,) in peaks.values())
+        return {} if rate is None or math.isnan(peak) else {"utilisation": rate / peak}
+
+    def _default_name(self) -> str:
+        return snake_case(type(self).__name__)  # A key of FLOPs is no name for their share.
+
+    @reinit__is_reduced
+    def update(self, flops: Any = None) -> None:
+        """Count a step by hand, with its FLOPs if ``flops_per_step`` is not a number."""
+        self._rate.timer.record(self._flops if flops is None else flops)

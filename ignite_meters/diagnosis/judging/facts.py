@@ -1,0 +1,225 @@
+"""Works out all that a report says, as plain values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ignite_meters.diagnosis.judging.advice import what_next
+from ignite_meters.diagnosis.judging.bottleneck import Verdict, judge
+from ignite_meters.diagnosis.judging.evidence import Evidence, gather_evidence
+from ignite_meters.diagnosis.judging.findings import find_faults
+from ignite_meters.diagnosis.judging.parts import TITLES
+from ignite_meters.diagnosis.judging.rank_time import CAUSES, shares_of, undisturbed, without_waiting
+from ignite_meters.diagnosis.judging.settings import Settings
+from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.units import UNITS
+from ignite_meters.diagnosis.judging.wording import finding_for
+from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, WAITING
+
+_OUTLIER_FACTOR = 3
+_FEWEST_STEPS = 5
+_STRETCHES = 8
+_LEAST_EVEN = 0.2  # A part with less than this of its mean in some stretch comes only now and then.
+
+
+class Local(NamedTuple):
+    """What this rank knows beyond the latest published values."""
+
+    parts: Mapping[str, float] = {}  # Its account up to now.
+    blocks: Sequence[Block] = ()
+    settings: Settings = Settings()
+    warmup: int = 0
+    iteration: int = 0
+    ended: str | None = None  # How the run ended, if it has.
+    faults: Sequence[str] = ()  # Why parts of the monitor are off.
+    restart_note: str = ""
+
+
+class Courses(NamedTuple):
+    """What a plot needs beside the facts."""
+
+    history: Sequence[Sequence[float]]
+    blocks: Sequence[Block]
+    memory: Sequence[Sequence[float]]
+
+
+def time_of(values: Mapping[str, Any], own_parts: Mapping[str, float]) -> dict[str, float]:
+    """Give the facts' ``time``, but with the wait for another rank's validation or save counted as that."""
+    time = _time(evidence := gather_evidence(values, own_parts), own_parts)
+    for part in (VALIDATION, CHECKPOINT):
+        longest = max((each.parts[part] for each in evidence.accounts), default=0.0)
+        if (waited := min(longest - time.get(part, 0.0), time.get(WAITING, 0.0))) > 0:
+            time[part], time[WAITING] = time[part] + waited, time[WAITING] - waited
+    return time
+
+
+def _time(evidence: Evidence, own: Mapping[str, float]) -> dict[str, float]:
+    parts = {**evidence.mean_parts, "start_up": own.get("start_up", 0.0)} if evidence.accounts else own
+    return {part: parts[part] for part in {**TITLES, **parts} if parts.get(part)}
+
+
+def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) -> dict[str, Any]:
+    """``values`` are all of a monitor's, and ``shown`` those that are not hidden."""
+    evidence = gather_evidence(values, local.parts)
+    time, verdict, counted = _time(evidence, local.parts), judge(evidence), undisturbed(evidence.times)
+    findings = [finding_for(each, evidence, local.settings, sum(time.values())) for each in find_faults(evidence)]
+    training, losses = max((each.total for each in counted), default=0.0), values.get("_losses", ())
+    facts = {
+        "headline": _headline(evidence, local, verdict, len(findings)),
+        "findings": [asdict(finding) for finding in findings],
+        "bottleneck": verdict.bottleneck,
+        "straggler": verdict.straggler,
+        "verdict": " ".join(filter(None, [*(each.text for each in findings[:1]), verdict.text])),
+        "max_speedup": verdict.speedup,
+        "ended": local.ended,
+        "time": time,
+        "overlapping": dict(evidence.overlapping),
+        "steps": int(evidence.steps),
+        "warmup": local.warmup,
+        "step_seconds": {name: values[key] for name in ("p50", "p99") if (key := f"_time/step/{name}") in values},
+        "per_step": _per_step(time, evidence.steps, local.blocks[1:]),  # The first step has no handlers before it.
+        "training_seconds": training,
+        "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),
+        "shares": shares_of(counted),
+        **{unit: values.get(f"_all_{unit}") for unit in UNITS},
+        **{f"{unit}_per_second": _rate(values, unit, training) for unit in UNITS},
+        "losses": [name for name in losses if isinstance(values.get(name), int | float)],
+        "metrics": shown,
+        "world_size": len(evidence.accounts),
+        "ranks": _ranks(evidence),
+        "slow_steps": _slow_steps(values, evidence, local),
+        "notes": _notes(values, evidence, local),
+    }
+    return json_ready(facts)  # type: ignore[no-any-return]
+
+
+def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[Block]) -> dict[str, Any]:
+    """Give each part's seconds per step, with their standard error where the part comes in every stretch of the run."""
+    if not steps:
+        return {}
+    # A few long stretches, since a machine's speed wanders, and neighbouring steps are no independent samples.
+    edges = [len(blocks) * at // _STRETCHES for at in range(_STRETCHES + 1)]
+    stretches, per_step = [blocks[start:end] for start, end in pairwise(edges)], {}
+    for part in (part for part in time if part not in ("start_up", "warm_up", "paused")):
+        means = [
+            sum(block.seconds.get(part, 0.0) for block in stretch) / sum(block.steps for block in stretch)
+            for stretch in filter(None, stretches)
+        ]
+        is_known = (
+            len(means) == _STRETCHES and min(means) > _LEAST_EVEN * sum(means) / _STRETCHES and part != CHECKPOINT
+        )
+        error = float(np.std(means, ddof=1)) / math.sqrt(_STRETCHES) if is_known else None
+        per_step[part] = {"seconds": time[part] / steps, "error": error}
+    return per_step
+
+
+def _rate(values: Mapping[str, Any], unit: str, training: float) -> float | None:
+    """A rate's own time ends with the last step, and leaves out the handlers after it."""
+    rate, count = values.get(f"_{unit}/rate"), values.get(f"_{unit}/count")
+    return min(rate, count / training) if rate and count and training else rate
+
+
+def _ranks(evidence: Evidence) -> list[dict[str, Any]]:
+    ranks = []
+    for each, account in zip(without_waiting(evidence.times), evidence.accounts, strict=True):
+        per_step = {cause: getattr(each, cause) / each.steps for cause in CAUSES}
+        time = {part: seconds for part, seconds in account.parts.items() if seconds}
+        if (others := account.wall - sum(time.values())) > 1e-9 * account.wall:
+            time["other handlers and sections"] = others
+        forward = account.parts["forward"] / each.steps or None
+        ranks.append(
+            {
+                "rank": each.rank,
+                "steps": int(each.steps),
+                "step": each.total / each.steps,
+                **per_step,
+                "forward": forward,
+                "time": time,
+            }
+        )
+    return ranks
+
+
+def _slow_steps(values: Mapping[str, Any], evidence: Evidence, local: Local) -> list[dict[str, Any]]:
+    """List the slowest steps that stand out, each from the rank that shows its cause best."""
+    limit = _OUTLIER_FACTOR * values.get("_time/step/p50", math.inf)
+    if (accumulation := local.settings.accumulation) > 1 and evidence.steps:
+        # A step with the optimizer's update, and all that goes with it, is meant to be longer than the median.
+        mean = max(each.total / each.steps for each in evidence.times)
+        limit += 1.5 * accumulation * max(0.0, mean - limit / _OUTLIER_FACTOR)
+    steps = [(step, each.rank) for each in undisturbed(evidence.times) for step in each.slowest if step.seconds > limit]
+    found: dict[int, dict[str, Any]] = {}
+    # The other ranks see a stall as compute, in the same iteration or, after a handler, in the next.
+    for step, rank in sorted(steps, key=lambda pair: (CAUSES[int(pair[0].cause)] == "compute", -pair[0].seconds)):
+        iteration, cause = int(step.iteration), CAUSES[int(step.cause)]
+        before = found.get(iteration - 1, {})
+        if not (cause == "compute" and before.get("cause") == "handlers" and before["rank"] != rank):
+            facts = {"iteration": iteration, "seconds": step.seconds, "cause": cause, "rank": rank}
+            found.setdefault(iteration, facts)
+    return sorted(found.values(), key=lambda step: -step["seconds"])[:3]
+
+
+def _notes(values: Mapping[str, Any], evidence: Evidence, local: Local) -> list[str]:
+    notes = list(filter(None, [*local.faults, local.restart_note]))
+    for name in values.get("_losses", ()):
+        if nonfinite := values.get(f"{name}/nonfinite"):
+            notes.append(f"The {name} was non-finite {nonfinite:.0f} time(s); those values are not in its average.")
+    if not evidence.accounts:
+        return notes
+    covered = int(max(each.iteration for each in evidence.accounts))
+    if local.ended not in (None, "completed"):
+        covers = (
+            f" The ranks last met at iteration {covered:,}, where all but the time ends."
+            if 0 < covered < local.iteration and len(evidence.accounts) > 1
+            else ""
+        )
+        notes.append(f"The run ended at iteration {local.iteration:,}: {local.ended}.{covers}")
+    for rank in evidence.waits_for_gpu[:1]:
+        notes.append(
+            f"Rank {rank}'s loader is no slower than the others', but its GPU stands idle meanwhile. Something "
+            "there waits for the GPU in each step, such as loss.item()."
+        )
+    if not evidence.mean_parts["forward"]:
+        unseen = (
+            "Ranks were compared by their handlers and data wait only"
+            if len(evidence.accounts) > 1
+            else "The step was not looked into"
+        )
+        if local.settings.has_model:
+            notes.append(
+                f"{unseen}, since the model's hooks were never called. Pass the module that the step calls, "
+                "from outside compiled code."
+            )
+        else:
+            notes.append(f"{unseen}. For that, pass model= and optimizer= to monitor.")
+    return notes
+
+
+def _headline(evidence: Evidence, local: Local, verdict: Verdict, findings: int) -> str:
+    bottleneck = f"Bottleneck: {verdict.bottleneck}."
+    if verdict.bottleneck is None:
+        return verdict.text
+    if findings:
+        return f"{findings} finding{'s' * (findings > 1)}. {bottleneck}"
+    if evidence.steps < _FEWEST_STEPS:
+        return f"Too few steps were timed to judge. {bottleneck}"
+    if local.faults:
+        return f"No findings in what was measured, but see below for what was not. {bottleneck}"
+    advice = what_next(evidence, local.settings)
+    return f"Healthy: nothing that was measured is worth acting on. {bottleneck} {advice}".strip()
+
+
+def json_ready(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if hasattr(value, "tolist"):
+        return json_ready(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,51 @@
+"""Finds the losses in outputs that have no key named "loss"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from ignite_meters.diagnosis.measuring.probes import FirstOf, Probe, is_one_number
+from ignite_meters.guard import Guard
+from ignite_meters.meters.running_average import AverageLeaf, RunningAverage
+from ignite_meters.timing.timeline import Clock
+from ignite_meters.timing.timer import Timer
+from ignite_meters.tree.node import node_of
+from ignite_meters.tree.selectors import Step, entries_of
+
+# A GAN may update one of its models only every few steps.
+_STEPS_SEARCHED = 100
+_MOST_LOSSES = 16
+_ADVICE = "Say where it is with loss=, which takes a key, several keys or a function of the output, or pass loss=None."
+
+
+def loss_probe(name: str, selector: object) -> Probe:
+    return Probe(
+        Guard("the loss" if name == "loss" else f"the loss {name!r}", _ADVICE), selector, "loss", is_count=False
+    )
+
+
+def loss_average(probe: Probe | None, weights: Sequence[Probe], clock: Clock) -> AverageLeaf:
+    node = cast(AverageLeaf, node_of(RunningAverage(probe, weight=FirstOf(weights), debias=True, nonfinite="skip")))
+    node.publishes_nonfinite = True
+    node.listeners.append(Timer(clock, "auto"))  # Its updates wait on the timeline, which a read must therefore flush.
+    return node
+
+
+def nonfinite_losses(values: Mapping[str, Any]) -> float:
+    return float(sum(values.get(f"{name}/nonfinite", 0) for name in values["_losses"]))
+
+
+class LossSearch:
+    """Looks through the first outputs for keys that contain "loss", in any letter case."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.is_over = self.has_plain_loss = False
+        self._steps = 0
+
+    def look(self, step: Step) -> None:
+        self._steps += 1
+        self.has_plain_loss = "loss" in (entries_of(step.keyed) or {})
+        self.is_over = self.has_plain_loss or self._steps >= _STEPS_SEARCHED
+        for name, value in () if self.has_plain_loss else step.flat("monitor").items():
+            if "loss" in name.lower() and name not in self.names and is_one_number(value):
+                self.names = [*self.names, name][:_MOST_LOSSES]

@@ -1,0 +1,95 @@
+"""Peak memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from typing_extensions import Unpack
+
+from ignite_meters.diagnosis.measuring.process_memory import WorkersPeak, own_peak
+from ignite_meters.diagnosis.measuring.row_meter import RowMeter
+from ignite_meters.states.accumulator import View
+from ignite_meters.states.per_rank import ByRank
+from ignite_meters.timing.device import is_cuda_in_use
+from ignite_meters.tree.hot_loops import Read
+from ignite_meters.tree.leaf import Composite, Row, Summary
+from ignite_meters.tree.node import Face
+from ignite_meters.tree.options import Options, Spec, Stat, names_in
+from ignite_meters.tree.reading import Request
+
+_GIB = 2**30
+_WORKERS = "workers_gib"
+
+
+def _device_peak() -> float:
+    if not is_cuda_in_use():
+        return 0.0
+    count = torch.cuda.device_count()
+    return max(map(torch.cuda.max_memory_allocated, range(count))) if count > 1 else torch.cuda.max_memory_allocated()
+
+
+class _MemoryNode(Composite):
+    """Measures the workers only for the reads that ask for them, since that is slow."""
+
+    def __init__(self, spec: Spec, face: Face, row: Row, summarize: Summary) -> None:
+        super().__init__(spec, face, {}, "ranks", row, summarize)
+        self.workers, self._reports_workers = WorkersPeak(), False
+
+    def reader(self, request: Request) -> Read:
+        if _WORKERS in names_in(request.stat or self.spec.stat):
+            if request.occasion.endswith("report"):  # Such a reader is built once, and serves the whole run.
+                self._reports_workers = True
+            else:
+                self.workers.sample()
+        return super().reader(request)
+
+    def flush(self) -> None:
+        if self._reports_workers:
+            self.workers.sample_if_due()
+        super().flush()
+
+    def reset(self) -> None:
+        super().reset()
+        self.workers.bytes = 0
+
+
+class Memory(RowMeter):
+    """The highest rank's peak memory in GiB, published as ``memory/host_gib`` and ``memory/device_gib``.
+
+    The host's is the process's own peak resident size, and is absent on Windows. The device's is PyTorch's peak of
+    allocated CUDA memory on the process's fullest device, whose counter is never reset here, and is absent without
+    CUDA. On request, ``workers_gib`` is the highest sample of what the loader workers hold beside the pages that they
+    share. Attached, sampling it takes about 1% of the time.
+
+    Examples:
+        >>> Memory().compute()["host_gib"] > 0
+        True
+
+    Args:
+        **options: Those of ``Meter``.
+    """
+
+    stats = ("host_gib", "device_gib", _WORKERS)
+    _prefix = "memory"
+    _node: _MemoryNode
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__(0, **options)
+        node = self._node
+        if _WORKERS in (*names_in(node.spec.stat), *node.spec.fmt_stats):
+            node.listeners.append(node.workers)
+
+    def _new_node(self, spec: Spec, face: Face, **parts: Any) -> _MemoryNode:
+        spec.fed_by = None
+        return _MemoryNode(spec, face, self._row, self._summarize)
+
+    def _default_stat(self) -> Stat:
+        stat = super()._default_stat()
+        return stat if isinstance(stat, str) else tuple(name for name in stat if name != _WORKERS)
+
+    def _row(self) -> list[float]:
+        return [own_peak() / _GIB, _device_peak() / _GIB, self._node.workers.bytes / _GIB]
+
+    def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
+        host, device, workers = map(max, zip(*rows.values(), strict=True))
+        return {"host_gib": host or None, "device_gib": device or None, _WORKERS: workers}

@@ -1,0 +1,150 @@
+"""Draws a monitored run. Importing this needs matplotlib."""
+
+import io
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from ignite_meters.diagnosis.judging.memory_growth import PLACES
+from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.units import duration
+from ignite_meters.diagnosis.showing.page import largest_parts, printable, ranks_shown, title_in
+
+_COLOURS = {
+    "data": "#E69F00",
+    "loader_start": "#F0E442",
+    "forward": "#56B4E9",
+    "backward": "#0072B2",
+    "optimizer": "#009E73",
+    "step": "#7F8FB8",
+    "communication": "#CC79A7",
+    "waiting": "#D55E00",
+    "start_up": "#777777",
+    "warm_up": "#999999",
+    "downtime": "#333333",
+}
+_REST, _REST_COLOUR = "all else", "#DDDDDD"
+_MOST_PARTS, _MOST_RANKS, _MOST_FINDINGS = 10, 32, 3
+
+
+class _Figure(Figure):
+    """Shows itself in a notebook, without pyplot and its global state."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def draw(
+    facts: Mapping[str, Any],
+    history: Sequence[Sequence[float]],
+    blocks: Sequence[Block],
+    memory: Sequence[Sequence[float]],
+) -> _Figure:
+    """Draw a report's facts, points of (iteration, loss, samples/s, tokens/s), and this rank's courses."""
+    figure = _Figure(figsize=(12, 7.5), layout="constrained")
+    time, ranks = facts["time"], ranks_shown(facts, _MOST_RANKS)
+    more = cycle(colormaps["Dark2"]([2, 3, 4, 6, 5, 0]))
+    colours = {part: _COLOURS.get(part) or tuple(next(more)) for part in largest_parts(time, _MOST_PARTS)}
+    rate = figure.add_subplot(2, 3, 4)
+    loss, account = figure.add_subplot(2, 3, 5, sharex=rate), figure.add_subplot(2, 3, 1)
+    has_tokens = any(not math.isnan(point[3]) for point in history)
+    _draw_curve(rate, history, 3 if has_tokens else 2, "Throughput", "tokens/s" if has_tokens else "samples/s")
+    rate.set_ylim(0, rate.get_ylim()[1] * 1.1)
+    rate.yaxis.set_major_formatter(EngFormatter(sep=""))
+    _draw_curve(
+        loss,
+        history,
+        1,
+        printable(next(iter(facts["losses"]), "loss")).replace("$", r"\$").capitalize(),
+        "running average",
+    )
+    _draw_account(account, time, colours)
+    if ranks:
+        _draw_ranks(figure.add_subplot(2, 3, 3), ranks, colours)
+    _draw_steps(figure.add_subplot(2, 3, 2 if ranks else (2, 3), sharex=rate), blocks, colours, facts)
+    _draw_memory(figure.add_subplot(2, 3, 6, sharex=rate), memory)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(_headline(facts), x=0.01, ha="left", parse_math=False)
+    return figure
+
+
+def _headline(facts: Mapping[str, Any]) -> str:
+    claims = [printable(each["text"]).partition(". ")[0].rstrip(".") for each in facts["findings"][:_MOST_FINDINGS]]
+    lines = [textwrap.fill(f"{number}. {claim}.", 130) for number, claim in enumerate(claims, 1)]
+    return "\n".join(lines) or (
+        f"No findings. Bottleneck: {facts['bottleneck']}." if facts["steps"] else "No step timed yet"
+    )
+
+
+def _over_the_run(axes: Axes, title: str, unit: str, is_measured: bool) -> None:
+    axes.set(title=title, xlabel="iteration", ylabel=unit)
+    axes.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
+    if not is_measured:
+        axes.text(0.5, 0.5, "not measured", ha="center", transform=axes.transAxes)
+
+
+def _draw_curve(axes: Axes, history: Sequence[Sequence[float]], column: int, title: str, unit: str) -> None:
+    points = [(point[0], point[column]) for point in history if not math.isnan(point[column])]
+    _over_the_run(axes, title, unit, bool(points))
+    if points:
+        axes.plot(*zip(*points, strict=True), color=_COLOURS["backward"], marker="." if len(points) < 40 else "")
+
+
+def _split(seconds: Mapping[str, float], colours: Mapping[str, Any]) -> list[float]:
+    return [
+        *(seconds.get(part, 0.0) for part in colours),
+        sum(each for part, each in seconds.items() if part not in colours),
+    ]
+
+
+def _draw_account(axes: Axes, time: Mapping[str, float], colours: Mapping[str, Any]) -> None:
+    """Its colours are also the key to the stacked plots."""
+    seconds = _split(time, colours)
+    titles = [*(textwrap.shorten(printable(title_in(part, time)), 28, placeholder="...") for part in colours), _REST]
+    bars = axes.barh(range(len(seconds)), seconds, color=[*colours.values(), _REST_COLOUR])
+    axes.set_yticks(range(len(seconds)), titles, parse_math=False)
+    axes.bar_label(bars, list(map(duration, seconds)), padding=3)
+    axes.set(title="Where the time went", xlabel="seconds")
+    axes.margins(x=0.3)
+    axes.invert_yaxis()
+
+
+def _draw_steps(axes: Axes, blocks: Sequence[Block], colours: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+    _over_the_run(axes, "A step over the run" + ", as this rank saw it" * (facts["world_size"] > 1), "ms", bool(blocks))
+    if blocks:
+        rows = [
+            [1000 * each / block.steps for each in _split(block.seconds, colours)] for block in (*blocks, blocks[-1])
+        ]
+        edges = [*(block.first for block in blocks), blocks[-1].first + blocks[-1].steps]
+        axes.stackplot(edges, *zip(*rows, strict=True), colors=[*colours.values(), _REST_COLOUR], step="post")
+    for since in {each["since"] for each in facts["findings"] if each["cause"] != "memory_growth"} - {None}:
+        axes.axvline(since, color="black", linestyle=":")
+
+
+def _draw_memory(axes: Axes, samples: Sequence[Sequence[float]]) -> None:
+    _over_the_run(axes, "Memory", "GiB", bool(samples))
+    for column, (place, colour) in enumerate(zip(PLACES, ("backward", "optimizer"), strict=True), 1):
+        if any(held := [sample[column] / 2**30 for sample in samples]):
+            axes.plot([sample[0] for sample in samples], held, label=place, color=_COLOURS[colour])
+            axes.legend(frameon=False, loc="lower right")
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+
+
+def _draw_ranks(axes: Axes, ranks: Sequence[Mapping[str, Any]], colours: Mapping[str, Any]) -> None:
+    bottoms, layers = [0.0] * len(ranks), zip(*(_split(rank["time"], colours) for rank in ranks), strict=True)
+    for heights, colour in zip(layers, (*colours.values(), _REST_COLOUR), strict=True):
+        axes.bar(range(len(ranks)), heights, bottom=bottoms, color=colour)
+        bottoms = [bottom + height for bottom, height in zip(bottoms, heights, strict=True)]
+    axes.set(title="The run on each rank", xlabel="rank", ylabel="seconds")
+    stride = max(1, len(ranks) // 8)
+    axes.set_xticks(range(0, len(ranks), stride), [rank["rank"] for rank in ranks[::stride]])
