@@ -58,9 +58,8 @@ def monitored(steps):
     job = Job({}, spend=lambda seconds: now.append(now.pop() + seconds), epoch_length=steps, epochs=1)
     run = job.watch(clock=lambda: now[0], every=100)
     job.run()
-    with mock.patch(
-        "ignite_meters.diagnosis.measuring.stragglers.has_peers", return_value=True
-    ):  # Alone, it sends nothing.
+    # Alone, that meter sends nothing.
+    with mock.patch("ignite_meters.diagnosis.measuring.stragglers.has_peers", return_value=True):
         return _reader_of({"": run})
 
 

@@ -61,7 +61,7 @@ def running_uncompiled() -> Iterator[None]:
         setattr(eval_frame, name, turn_on)
 
 
-class Operation(NamedTuple):
+class OperatorCall(NamedTuple):
     """One call of an operator, such as ``aten::mm``."""
 
     operator: Any
@@ -85,12 +85,12 @@ class Operation(NamedTuple):
         return int(formula(*self.args, **{**self.kwargs, result_name: self.result}))
 
 
-class OperationWatcher(TorchDispatchMode):
+class OperatorWatcher(TorchDispatchMode):
     """Within a ``with`` block, calls back after each operation on this rank's own tensors, in backward passes too."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, callback: Callable[[Operation], None]) -> None:
+    def __init__(self, callback: Callable[[OperatorCall], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._callback, self._users_fake_mode = callback, _fake_mode()
 
@@ -105,7 +105,7 @@ class OperationWatcher(TorchDispatchMode):
                 return func.decompose(*args, **kwargs)
         result = func(*args, **kwargs)
         if _fake_mode() is self._users_fake_mode:  # DTensor tries operations out on fake tensors, to learn shapes.
-            self._callback(Operation(func, args, kwargs, result))
+            self._callback(OperatorCall(func, args, kwargs, result))
         return result
 
 

@@ -60,7 +60,7 @@ def published_keys(publish: object) -> list[str] | None:
 
 class Assembly:
     def __init__(self, run: Meters, warmup: int, clock: Clock, published: Sequence[str] | None) -> None:
-        self._run, self._node, self._asked = run, cast(MonitorNode, node_of(run)), published or ()
+        self._run, self._node = run, cast(MonitorNode, node_of(run))
         self._timing: Any = {"warmup": warmup, "clock": clock}
         if published is not None:
             self._node.publish_only(published)
@@ -90,7 +90,7 @@ class Assembly:
             total = Sum(probe, period="run", **options)
             node_of(total).listeners.append(Timer(self._timing["clock"], "auto"))  # So that reading it flushes.
             self._add(f"_all_{unit}", total, probe.guard)
-            if f"total/{unit}" in self._asked:
+            if self._node.is_asked_for(f"total/{unit}"):
                 self._run.derive(f"total/{unit}", itemgetter(f"_all_{unit}"))
 
     def add_times(self, models: Sequence[nn.Module], optimizers: Sequence[Optimizer]) -> None:
@@ -104,7 +104,7 @@ class Assembly:
             run.derive(f"straggler/{stat}", itemgetter(f"_work/{stat}"))
         # These are for the bar and the report.
         node_of(node.run_time).spec.stat = (*StepTime.stats, "recent", "rows", "sums", "own")
-        node_of(stragglers).spec.stat = (*Stragglers.stats, "rows")
+        node_of(stragglers).spec.stat = (*Stragglers.stats, "standings")
 
         timers: Any = timers_of(node_of(node.run_time), node_of(stragglers))
         hooks = node.hooks = StepHooks(models, optimizers, timers, node.iteration)
@@ -131,7 +131,7 @@ class Assembly:
             tell(f"monitor leaves out the {error}")
 
     def add_memory(self) -> None:
-        stats = ["host_gib", "device_gib", *(["workers_gib"] if "memory/workers_gib" in self._asked else [])]
+        stats = ["host_gib", "device_gib", *(["workers_gib"] if self._node.is_asked_for("memory/workers_gib") else [])]
         self._add("memory", Memory(stat=stats), Guard("the peak memory"))
 
     def add_display(self, every: Every, progress_bar: bool, logger: object) -> None:

@@ -62,6 +62,9 @@ class MonitorNode(CollectionNode, Listener):
     def publish_only(self, keys: Sequence[str]) -> None:
         self.published, self._unseen = keys, set(keys)
 
+    def is_asked_for(self, key: str) -> bool:
+        return key in (self.published or ())
+
     def running_loop(self) -> Any:
         return next((loop for loop in list(self.loops) if loop.trainer.is_running()), None)
 

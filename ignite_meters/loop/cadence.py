@@ -41,14 +41,14 @@ class Cadence:
         self._step_cost, self._is_mid_round = step_cost, is_mid_round
         if clock is not self._clock:
             self._clock = clock
-            self.begin_interval()
+            self.count_from_now()
 
     def begin_run(self) -> None:
         self._interval = self._steps_left = 1
         self._do_all_see_rounds, self._until_logged = False, math.inf
         self._cost = self._latest_cost = self._report_began = self._drained = self._idle = 0.0
 
-    def begin_interval(self) -> None:
+    def count_from_now(self) -> None:
         self._steps, self._since, self._drained, self._least_elapsed = 0, self._clock(), 0.0, FRESH_SECONDS
 
     def begin_step(self) -> None:

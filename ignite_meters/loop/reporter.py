@@ -127,7 +127,7 @@ class Reporter:
             self._greet_peers()
             for guest in self._guests:
                 guest.claims.begin_run(self._trainer.metrics())
-        self.cadence.begin_interval()
+        self.cadence.count_from_now()
 
     def after_step(self, iteration: int) -> None:
         """Publish the live attachments that are due."""

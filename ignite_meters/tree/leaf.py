@@ -62,7 +62,7 @@ class RateLeaf(Leaf[Rate]):
 
 
 Row = Callable[[], list[float] | None]
-Summary = Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
+Summarize = Callable[[ByRank, Mapping[str, View]], Mapping[str, Any]]
 
 
 class Composite(Node):
@@ -71,7 +71,7 @@ class Composite(Node):
     sums: Mapping[str, float] | None = None  # What ``row()`` has left to be added up over the ranks, by name.
 
     def __init__(
-        self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], rows: str, row: Row, summarize: Summary
+        self, spec: Spec, face: Face, parts: Mapping[str, Leaf[Any]], rows: str, row: Row, summarize: Summarize
     ) -> None:
         super().__init__(spec, face)
         self._rows_name, self._row, self._summarize = rows, row, summarize

@@ -30,7 +30,7 @@ FAULTS = {
     DIAGNOSIS + "eta.meter.ETA._summarize": {"eta"},
     DIAGNOSIS + "measuring.memory.own_peak": {"memory/host_gib"},
     DIAGNOSIS + "measuring.stragglers.Stragglers.step_ended": {"straggler/rank", "straggler/excess"},
-    DIAGNOSIS + "measuring.stragglers.find_lags": {"straggler/rank", "straggler/excess"},
+    DIAGNOSIS + "measuring.stragglers.compare_ranks": {"straggler/rank", "straggler/excess"},
     DIAGNOSIS + "measuring.run_time.RunTime.step_ended": TIMES,
     DIAGNOSIS + "measuring.run_time.by_part": TIMES,
     DIAGNOSIS + "measuring.memory_course.MemoryCourse.sample": set(),

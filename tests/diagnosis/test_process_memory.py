@@ -11,7 +11,7 @@ from ignite.engine import Engine
 from torch.utils.data import DataLoader
 
 from ignite_meters import Memory, Meters
-from ignite_meters.diagnosis import process_memory
+from ignite_meters.diagnosis.measuring import process_memory
 from tests.project.programs import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and relies on Linux's accounting")

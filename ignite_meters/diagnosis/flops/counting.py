@@ -35,14 +35,14 @@ def count_flops(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> in
     counts: list[int] = []  # Not a running total, since each GPU's backward pass has a thread of its own.
     uncounted: set[str] = set()
 
-    def count(operation: torch_internals.Operation) -> None:
+    def count(operation: torch_internals.OperatorCall) -> None:
         if (flops := _flops_of(operation)) != 0 and not torch_internals.is_recomputing():
             if flops is None:
                 uncounted.add(operation.name)
             else:
                 counts.append(flops)
 
-    with torch_internals.running_uncompiled(), torch_internals.OperationWatcher(count):
+    with torch_internals.running_uncompiled(), torch_internals.OperatorWatcher(count):
         step(*args, **kwargs)
     if uncounted:
         warnings.warn(
@@ -53,7 +53,7 @@ def count_flops(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> in
     return sum(counts)
 
 
-def _flops_of(operation: torch_internals.Operation) -> int | None:
+def _flops_of(operation: torch_internals.OperatorCall) -> int | None:
     """Give None for an operation that is heavy and cannot be counted."""
     tensors = [arg for arg in operation.args if isinstance(arg, torch.Tensor)]
     if (formula := FORMULAS.get(operation.name)) is None:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-Formula: TypeAlias = Callable[..., int]
+FlopFormula: TypeAlias = Callable[..., int]
 
 
 def _product(out: object, left: Tensor, right: Tensor, *_: object) -> int:
@@ -73,7 +73,7 @@ def _flex_attention_backward(out: object, query: Tensor, key: Tensor, value: Ten
     return _scores(query, key) * _per_score_backward(query, key, value)
 
 
-def _packed_attention(starts_at: int) -> Formula:
+def _packed_attention(starts_at: int) -> FlopFormula:
     """``starts_at`` is the position of the two arguments that say where the sequences start."""
 
     def formula(out: object, *args: Any) -> int:
@@ -144,7 +144,7 @@ _ATTENTION_KERNELS = (
     "_scaled_dot_product_cudnn_attention",
 )
 _ADDED_PRODUCTS = ("addmm", "addmm_", "addmv", "addmv_", "baddbmm", "baddbmm_", "addbmm", "addbmm_")
-_ATEN: dict[str, Formula] = {
+_ATEN: dict[str, FlopFormula] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_grouped_mm"), _product),
     **dict.fromkeys(("_scaled_mm", "_scaled_mm_v2", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), _product),
     **dict.fromkeys((*_ADDED_PRODUCTS, "_addmm_activation"), _added_product),
@@ -166,7 +166,7 @@ _ATEN: dict[str, Formula] = {
     **dict.fromkeys(("_cudnn_rnn", "miopen_rnn"), _recurrent),
     **dict.fromkeys(("_cudnn_rnn_backward", "miopen_rnn_backward"), _cudnn_rnn_backward),
 }
-FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, FlopFormula] = {
     **{f"aten::{name}": formula for name, formula in _ATEN.items()},
     "torch_attn::_varlen_attn": _packed_attention(starts_at=3),
     "torch_attn::_varlen_attn_backward": _packed_attention_backward,

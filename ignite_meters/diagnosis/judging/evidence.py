@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ignite_meters.diagnosis.judging.lag import LEAST_SHARE, Lag, Work, exposed_fetches, find_lags, turn_taking, usual
+from ignite_meters.diagnosis.judging.lag import Lag, Standings, usual
 from ignite_meters.diagnosis.judging.parts import COMPUTE, OVERLAPPING, TITLES, is_named
 from ignite_meters.diagnosis.judging.rank_account import RankAccount
 from ignite_meters.diagnosis.judging.rank_time import RankTime, rank_times
@@ -22,9 +22,9 @@ class Evidence(NamedTuple):
     mean_parts: dict[str, float]  # Over the ranks. Unlike an account, it has every handler and section.
     overlapping: dict[str, float]  # Also means over the ranks.
     sums: Mapping[str, float]
-    lags: list[Lag]
-    turn_taking: float  # Seconds per step.
-    waits_for_gpu: list[int]  # The ranks whose loader would be hidden, if they did not wait for their device.
+    lags: Sequence[Lag]  # These three are the `Standings`.
+    turn_taking: float
+    waits_for_gpu: Sequence[int]
 
     @property
     def steps(self) -> float:
@@ -62,20 +62,16 @@ def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -
     since[WAITING] = max(0.0, since.get(WAITING, 0.0) - own_wait) if len(accounts) > 1 else 0.0
     accounts = [_with(each, {WAITING: last - (each.wall - each.parts["start_up"])}) for each in accounts]
 
-    lags, turns, waits_for_gpu = list[Lag](), 0.0, []
-    if len(rows := values.get("_work/rows", {})) > 1 and len((work := Work.of(rows)).ranks) > 1:
-        lags, turns = find_lags(work), turn_taking(work)
-        is_exposed = exposed_fetches(work) > LEAST_SHARE * work.means.sum(1)
-        waits_for_gpu = [work.ranks[row] for row in np.flatnonzero(is_exposed)]
+    standings: Standings = values.get("_work/standings", Standings())
     if len(accounts) > 1:
-        _move_waiting(accounts, lags, turns)
+        _move_waiting(accounts, standings.lags, standings.turn_taking)
     mean_parts = {part: sum(each.parts[part] for each in accounts) / len(accounts) for part in TITLES if accounts}
     mean_parts.update({part: sums[part] / len(accounts) for part in named})
     for part, seconds in since.items() if accounts else ():
         mean_parts[part] = mean_parts.get(part, 0.0) + seconds
     # The others may not have done the same, so these seconds make no rank stand out.
     accounts = [_with(each, since) for each in accounts]
-    return Evidence(times, accounts, mean_parts, _mean_overlapping(accounts, sums), sums, lags, turns, waits_for_gpu)
+    return Evidence(times, accounts, mean_parts, _mean_overlapping(accounts, sums), sums, *standings)
 
 
 def _mean_overlapping(accounts: Sequence[RankAccount], sums: Mapping[str, float]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from ignite_meters.diagnosis.judging.findings import find_faults
 from ignite_meters.diagnosis.judging.parts import TITLES
 from ignite_meters.diagnosis.judging.rank_time import CAUSES, shares_of, undisturbed, without_waiting
 from ignite_meters.diagnosis.judging.settings import Settings
-from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.trend import StepBlock
 from ignite_meters.diagnosis.judging.units import UNITS
 from ignite_meters.diagnosis.judging.wording import finding_for
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, WAITING
@@ -30,7 +30,7 @@ class Local(NamedTuple):
     """What this rank knows beyond the latest published values."""
 
     parts: Mapping[str, float] = {}  # Its account up to now.
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[StepBlock] = ()
     settings: Settings = Settings()
     warmup: int = 0
     iteration: int = 0
@@ -43,7 +43,7 @@ class Courses(NamedTuple):
     """What a plot needs beside the facts."""
 
     history: Sequence[Sequence[float]]
-    blocks: Sequence[Block]
+    blocks: Sequence[StepBlock]
     memory: Sequence[Sequence[float]]
 
 
@@ -97,7 +97,7 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
     return json_ready(facts)  # type: ignore[no-any-return]
 
 
-def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[Block]) -> dict[str, Any]:
+def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[StepBlock]) -> dict[str, Any]:
     """Give each part's seconds per step, with their standard error where the part comes in every stretch of the run."""
     if not steps:
         return {}

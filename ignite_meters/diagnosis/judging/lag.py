@@ -86,27 +86,40 @@ class Lag(NamedTuple):
         return {stage: seconds for stage, seconds in self.by_stage.items() if stage in sections.IN_STEP}
 
 
+class Standings(NamedTuple):
+    """What comparing the ranks' recent rounds shows."""
+
+    lags: Sequence[Lag] = ()  # The slowest first.
+    turn_taking: float = 0.0  # Seconds per step.
+    waits_for_gpu: Sequence[int] = ()  # The ranks whose loader would be hidden, if they did not wait for their device.
+
+
+def compare_ranks(rows: ByRank) -> Standings:
+    if len(rows) < 2 or len((work := Work.of(rows)).ranks) < 2:
+        return Standings()
+    is_exposed = _exposed_fetches(work) > LEAST_SHARE * work.means.sum(1)
+    return Standings(_find_lags(work), _turn_taking(work), [work.ranks[row] for row in np.flatnonzero(is_exposed)])
+
+
 def usual(values: Array) -> Array:
     """Give the lower quartile over the ranks, which is still a healthy one's when most of them are not."""
     return np.sort(values, axis=0)[(len(values) - 1) // 4]  # type: ignore[no-any-return]
 
 
-def exposed_fetches(work: Work) -> Array:
+def _exposed_fetches(work: Work) -> Array:
     """Give each rank's data wait beyond the others' that is not its loader's fault, but that of a wait for its GPU."""
     data = work.means[:, COLUMN[DATA]]
     excess = data - usual(data)
     return np.where(work.host_fetch - usual(work.host_fetch) < excess / 2, excess, 0.0).clip(0)
 
 
-def find_lags(work: Work) -> list[Lag]:
+def _find_lags(work: Work) -> list[Lag]:
     """List the ranks that clearly hold the others up, the slowest first."""
-    if len(work.ranks) < 2:
-        return []
     excess, whole = (work.means - usual(work.means)).clip(0), float(median(work.means.sum(1)))
     has_arrivals = np.ptp(work.iteration) == 0  # Ranks that run different numbers of steps are not ahead or behind.
     arrivals = [each for each in work.arrivals.T if has_arrivals and not np.isnan(each).any()]
     behind = np.where(_is_work(work, excess, arrivals), excess, 0.0)
-    behind[:, COLUMN[DATA]] = (behind[:, COLUMN[DATA]] - exposed_fetches(work)).clip(0)
+    behind[:, COLUMN[DATA]] = (behind[:, COLUMN[DATA]] - _exposed_fetches(work)).clip(0)
 
     errors = work.deviations**2 / work.rounds[:, None]
     noise = np.sqrt(((errors + median(errors)) * (behind > 0)).sum(1))
@@ -159,7 +172,7 @@ def _largest_surplus(seconds: Array) -> Array:
     return seconds.max(0) - seconds  # type: ignore[no-any-return]
 
 
-def turn_taking(work: Work) -> float:
+def _turn_taking(work: Work) -> float:
     """Give the seconds per step that even the rank that waits least loses because another one is slowest each time."""
     waits = work.means[:, [COLUMN[EXCHANGE], COLUMN[WAITING]]].sum(1)
     # The slowest of n is at most √(n-1) standard deviations behind the mean. Any more is the exchange's own unrest.

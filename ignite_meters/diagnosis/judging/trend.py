@@ -31,14 +31,14 @@ class Trend(NamedTuple):
     lost: float  # Seconds, over all steps since.
 
 
-class Block:
+class StepBlock:
     """Some consecutive steps, from iteration ``first`` on."""
 
     def __init__(self, first: int) -> None:
         self.first, self.steps = first, 0
         self.seconds = defaultdict[str, float](float)
 
-    def take(self, seconds: Mapping[str, float], steps: int) -> "Block":
+    def take(self, seconds: Mapping[str, float], steps: int) -> "StepBlock":
         self.steps += steps
         for part, spent in seconds.items():
             self.seconds[part] += spent
@@ -49,8 +49,8 @@ class Course:
     """Blocks of about equally many steps, which are joined in pairs whenever they become too many."""
 
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self._size, self._open, self._sections = 1, Block(0), defaultdict[Section, float](float)
+        self.blocks: list[StepBlock] = []
+        self._size, self._open, self._sections = 1, StepBlock(0), defaultdict[Section, float](float)
         self._trend: Trend | None = None
         self._is_judged = True
 
@@ -68,7 +68,7 @@ class Course:
         if len(blocks) == _MOST_BLOCKS:
             blocks = [a.take(b.seconds, b.steps) for a, b in zip(blocks[::2], blocks[1::2], strict=True)]
             self._size = sum(each.steps for each in blocks) // len(blocks)
-        self.blocks, self._open, self._sections, self._is_judged = blocks, Block(0), defaultdict(float), False
+        self.blocks, self._open, self._sections, self._is_judged = blocks, StepBlock(0), defaultdict(float), False
 
     def trend(self) -> Trend | None:
         if not self._is_judged:
@@ -88,11 +88,11 @@ class Course:
         saved.require(all(isinstance(part, str) for part in parts) and len(rows) < _MOST_BLOCKS, "its parts do not fit")
         saved.require(all(0 <= row[0] < np.inf and 1 <= row[1] < np.inf for row in rows), "a block has no steps")
         for first, steps, *seconds in rows:
-            course.blocks.append(Block(int(first)).take(dict(zip(parts, seconds, strict=True)), int(steps)))
+            course.blocks.append(StepBlock(int(first)).take(dict(zip(parts, seconds, strict=True)), int(steps)))
         return course
 
 
-def find_trend(blocks: list[Block]) -> Trend | None:
+def find_trend(blocks: list[StepBlock]) -> Trend | None:
     """Fit a level followed by a jump or by a ramp, whichever is closer, and keep it if the rise is beyond doubt."""
     if (count := len(blocks)) < _FEWEST_BLOCKS:
         return None

@@ -12,7 +12,7 @@ from ignite_meters.states.accumulator import View
 from ignite_meters.states.per_rank import ByRank
 from ignite_meters.timing.device import is_cuda_in_use
 from ignite_meters.tree.hot_loops import Read
-from ignite_meters.tree.leaf import Composite, Row, Summary
+from ignite_meters.tree.leaf import Composite, Row, Summarize
 from ignite_meters.tree.node import Face
 from ignite_meters.tree.options import Options, Spec, Stat, names_in
 from ignite_meters.tree.reading import Request
@@ -31,7 +31,7 @@ def _device_peak() -> float:
 class _MemoryNode(Composite):
     """Measures the workers only for the reads that ask for them, since that is slow."""
 
-    def __init__(self, spec: Spec, face: Face, row: Row, summarize: Summary) -> None:
+    def __init__(self, spec: Spec, face: Face, row: Row, summarize: Summarize) -> None:
         super().__init__(spec, face, {}, "ranks", row, summarize)
         self.workers, self._reports_workers = WorkersPeak(), False
 

@@ -10,7 +10,7 @@ from ignite.metrics.metric import reinit__is_reduced
 from torch import nn
 from typing_extensions import Unpack
 
-from ignite_meters.diagnosis.judging.lag import ARRIVALS_KEPT, COLUMN, STAGES, Work, find_lags
+from ignite_meters.diagnosis.judging.lag import ARRIVALS_KEPT, COLUMN, STAGES, compare_ranks
 from ignite_meters.diagnosis.measuring.row_meter import RowMeter
 from ignite_meters.diagnosis.measuring.step_hooks import StepHooks, one_or_several
 from ignite_meters.distributed.world import has_peers
@@ -111,8 +111,9 @@ class Stragglers(RowMeter):
         return [*head, *means[:-3], *deviations[:-3], *self._with_latest_arrival()]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        lags = find_lags(Work.of(rows)) if len(rows) > 1 else []
-        return {"rank": lags[0].rank if lags else -1, "excess": lags[0].seconds if lags else 0.0, "rows": rows}
+        standings = compare_ranks(rows)
+        rank, excess = next(((lag.rank, lag.seconds) for lag in standings.lags), (-1, 0.0))
+        return {"rank": rank, "excess": excess, "standings": standings}
 
     def _dump_notes(self) -> dict[str, Any]:
         return {"recent": dump_table(self._recent, _WIDTH)}

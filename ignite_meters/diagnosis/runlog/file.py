@@ -58,7 +58,7 @@ class LogFile:
     def read(self) -> tuple[list[Record], list[int]]:
         """Give all records, and the numbers of the damaged lines. A last line that is torn is not among them."""
         newest = list(self._read_newest())  # First, since a job that ends meanwhile moves these into the log.
-        records, damaged = self._read_log()
+        records, damaged = self._records_in(self.path.read_bytes())
         return [*records, *_unlogged(newest, records)], damaged
 
     def _read_newest(self) -> Iterator[Record]:
@@ -66,8 +66,8 @@ class LogFile:
             with suppress(FileNotFoundError):
                 yield from filter(None, [_parsed(self._newest(kind).read_bytes())])
 
-    def _read_log(self) -> tuple[list[Record], list[int]]:
-        *lines, last = self.path.read_bytes().split(b"\n")
+    def _records_in(self, content: bytes) -> tuple[list[Record], list[int]]:
+        *lines, last = content.split(b"\n")
         lines += [last] if _parsed(last) else []
         parsed = {number: _parsed(line) for number, line in enumerate(lines, 1) if line.strip()}
         records = list(filter(None, parsed.values()))
@@ -87,7 +87,7 @@ class LogFile:
         """Make the log ready for another attempt: without a torn last line, and with the newest records of the last."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch()
-        content, (records, _) = self.path.read_bytes(), self._read_log()
+        records, _ = self._records_in(content := self.path.read_bytes())
         whole = content.rfind(b"\n") + 1
         if content[whole:]:  # Another record would join that line, and pandas could not read the file.
             os.truncate(self.path, whole)

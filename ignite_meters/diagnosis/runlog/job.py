@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ignite_meters.diagnosis.judging.facts import Courses, Local, facts_of
-from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.trend import StepBlock
 from ignite_meters.diagnosis.judging.units import UNITS
 from ignite_meters.diagnosis.runlog.file import NAME, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive
@@ -35,6 +35,7 @@ class _Attempt:
         # One that never got to an epoch has undone nothing.
         self.start = next(iter(self.of_kind("start")), {"iteration": None, "world_size": None, "carries_on": False})
         self.first: float = math.inf if self.start["iteration"] is None else self.start["iteration"]
+        self.kept_until = math.inf  # The iteration from which a later attempt went on.
         self.end: Record = next(iter(self.of_kind("end")), {"ended": None, "unfinished_seconds": 0.0})
         self.ended: str | None = self.end["ended"]
         starting = {"start_up": self.last_seen - self.head["timestamp"]}
@@ -57,14 +58,14 @@ class _Attempt:
                 known.setdefault(record["iteration"], number)
         return known
 
-    def seconds(self, kept_until: float) -> dict[str, float]:
+    def seconds(self) -> dict[str, float]:
         """Give its time by part, with that of the steps which failed, or which a later attempt did again, apart."""
         seconds = self.latest["seconds_by_part"]
         if not (whole := _in_steps(seconds)):
             return dict(seconds)
         kept = finished = max(0.0, whole - self.end["unfinished_seconds"])
-        if kept_until < self.latest["iteration"]:
-            kept = min(kept, _at(kept_until, self.course(lambda each: _in_steps(each["seconds_by_part"]), 0.0)))
+        if self.kept_until < self.latest["iteration"]:
+            kept = min(kept, _at(self.kept_until, self.course(lambda each: _in_steps(each["seconds_by_part"]), 0.0)))
         scaled = {part: spent * (1 if part in _NO_STEPS else kept / whole) for part, spent in seconds.items()}
         return {**scaled, "redone": finished - kept, "unfinished": whole - finished}
 
@@ -85,7 +86,10 @@ def read_job(place: Path) -> tuple[dict[str, Any], Courses]:
         raise ValueError(f"{log.path} has no records yet.")
     try:
         attempts = [_Attempt(records[start:end]) for start, end in pairwise([*starts, len(records)])]
-        return _facts(attempts, damaged), _courses(attempts)
+        for attempt, following in reversed(list(pairwise(attempts))):
+            attempt.kept_until = min(following.first, following.kept_until)
+        report = _latest_report(attempts)
+        return _facts(attempts, report, damaged), _courses(attempts, report)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{log.path} is damaged: a record lacks what its kind must have ({error}).") from None
 
@@ -97,15 +101,11 @@ def _latest_report(attempts: Sequence[_Attempt]) -> Record:
     return next((record for record in reversed(reports) if record["report"]["steps"]), nothing)
 
 
-def _kept_until(attempts: Sequence[_Attempt]) -> list[float]:
-    return [min((later.first for later in attempts[index:]), default=np.inf) for index in range(1, len(attempts) + 1)]
-
-
-def _facts(attempts: Sequence[_Attempt], damaged: Sequence[int]) -> dict[str, Any]:
-    last, report, seconds, redone = attempts[-1], _latest_report(attempts), Counter[str](), 0
-    for attempt, until in zip(attempts, _kept_until(attempts), strict=True):
-        seconds.update(attempt.seconds(until))
-        redone += int(max(0, (attempt.latest["iteration"] or 0) - max(until, attempt.first)))
+def _facts(attempts: Sequence[_Attempt], report: Record, damaged: Sequence[int]) -> dict[str, Any]:
+    last, seconds, redone = attempts[-1], Counter[str](), 0
+    for attempt in attempts:
+        seconds.update(attempt.seconds())
+        redone += int(max(0, (attempt.latest["iteration"] or 0) - max(attempt.kept_until, attempt.first)))
     for before, after in pairwise(attempts):
         gap = max(0.0, after.head["timestamp"] - before.latest["timestamp"])
         is_new_process = after.head["process_started"] > before.head["process_started"]
@@ -186,13 +186,12 @@ def _status(last: _Attempt, slow_step: float) -> str:
     return "running" if (is_recent if (alive := is_alive(last.head)) is None else alive) else "crashed"
 
 
-def _courses(attempts: Sequence[_Attempt]) -> Courses:
-    report = _latest_report(attempts)
+def _courses(attempts: Sequence[_Attempt], report: Record) -> Courses:
     loss = next(iter(report["report"]["losses"]), "loss")
     history = []
-    for attempt, until in zip(attempts, _kept_until(attempts), strict=True):
-        for each in (each for each in attempt.progress if each["iteration"] <= until):
+    for attempt in attempts:
+        for each in (each for each in attempt.progress if each["iteration"] <= attempt.kept_until):
             rates = [each.get(f"{unit}/s") if each["steps"] else None for unit in UNITS]  # Not those of the warm-up.
             history.append([each["iteration"], *(np.nan if one is None else one for one in (each.get(loss), *rates))])
-    blocks = [Block(first).take(seconds, steps) for first, steps, seconds in report["blocks"]]
+    blocks = [StepBlock(first).take(seconds, steps) for first, steps, seconds in report["blocks"]]
     return Courses(history, blocks, report["memory"])

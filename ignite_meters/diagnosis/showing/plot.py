@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ignite_meters.diagnosis.judging.memory_growth import PLACES
-from ignite_meters.diagnosis.judging.trend import Block
+from ignite_meters.diagnosis.judging.trend import StepBlock
 from ignite_meters.diagnosis.judging.units import duration
 from ignite_meters.diagnosis.showing.page import largest_parts, printable, ranks_shown, title_in
 
@@ -46,7 +46,7 @@ class _Figure(Figure):
 def draw(
     facts: Mapping[str, Any],
     history: Sequence[Sequence[float]],
-    blocks: Sequence[Block],
+    blocks: Sequence[StepBlock],
     memory: Sequence[Sequence[float]],
 ) -> _Figure:
     """Draw a report's facts, points of (iteration, loss, samples/s, tokens/s), and this rank's courses."""
@@ -119,7 +119,7 @@ def _draw_account(axes: Axes, time: Mapping[str, float], colours: Mapping[str, A
     axes.invert_yaxis()
 
 
-def _draw_steps(axes: Axes, blocks: Sequence[Block], colours: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
+def _draw_steps(axes: Axes, blocks: Sequence[StepBlock], colours: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
     _over_the_run(axes, "A step over the run" + ", as this rank saw it" * (facts["world_size"] > 1), "ms", bool(blocks))
     if blocks:
         rows = [

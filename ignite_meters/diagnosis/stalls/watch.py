@@ -39,13 +39,10 @@ class StallWatch(Listener):
     def run_started(self, position: Position) -> None:
         self.run_left(position)
         self._has_failed = False
-        trainer = next((loop.trainer for loop in list(self._node.loops) if loop.trainer.is_running()), None)
-        self._start(trainer)
+        self.run_resumed(position)
 
     def run_resumed(self, position: Position) -> None:
-        self._start(next((loop.trainer for loop in list(self._node.loops) if loop.stage != "no run"), None))
-
-    def _start(self, trainer: Any) -> None:
+        trainer = next((loop.trainer for loop in list(self._node.loops) if loop.stage != "no run"), None)
         if trainer is not None and self._running is None:
             arguments = trainer, threading.get_ident(), (stop := threading.Event())
             watch = self.guard.around(self._watch)
