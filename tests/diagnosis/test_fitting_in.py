@@ -14,7 +14,7 @@ from ignite.engine import Engine, Events
 from ignite.handlers import ProgressBar
 
 from ignite_meters import Mean, RunningAverage, from_batch, monitor
-from ignite_meters.diagnosis import bar
+from ignite_meters.diagnosis.showing import bar
 from tests.diagnosis.planted import Loader, timed_engine
 from tests.support.clock import FakeClock
 from tests.support.engines import record

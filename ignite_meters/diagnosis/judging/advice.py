@@ -4,6 +4,7 @@ from ignite_meters.diagnosis.judging.evidence import Evidence
 from ignite_meters.diagnosis.judging.findings import Fault
 from ignite_meters.diagnosis.judging.parts import COMPUTE, OVERLAPPING
 from ignite_meters.diagnosis.judging.settings import Settings
+from ignite_meters.diagnosis.judging.units import counted
 
 _WHATEVER_IS_SET = {
     "forward": "Look for Python loops, item() calls and preprocessing in it. A frozen backbone explains it too.",
@@ -87,14 +88,14 @@ def _host_advice(cause: str, ranks: int, settings: Settings) -> str:
     if cause == "compile":
         return "TORCH_LOGS=recompiles says why. For changing shapes, pad them to a few sizes or pass dynamic=True."
     users = [
-        f"{settings.threads} thread(s)",
-        *([f"{settings.loader_workers} loader worker(s)"] if settings.loader_workers else []),
+        counted(settings.threads, "thread"),
+        *([counted(settings.loader_workers, "loader worker")] if settings.loader_workers else []),
     ]
     options = ["fewer threads, with torch.set_num_threads()"] if settings.threads > 1 else []
     options += ["fewer loader workers"] if settings.loader_workers else []
     options += ["fewer ranks on a machine"] if ranks > 1 else []
     advice = _try(*options, "stopping other work on the machine")
-    return f"This process has {' and '.join(users)} for {settings.cores} core(s). {advice}"
+    return f"This process has {' and '.join(users)} for {counted(settings.cores, 'core')}. {advice}"
 
 
 def what_next(evidence: Evidence, settings: Settings) -> str:

@@ -16,7 +16,7 @@ from ignite_meters.diagnosis.judging.parts import TITLES
 from ignite_meters.diagnosis.judging.rank_time import CAUSES, shares_of, undisturbed, without_waiting
 from ignite_meters.diagnosis.judging.settings import Settings
 from ignite_meters.diagnosis.judging.trend import StepBlock
-from ignite_meters.diagnosis.judging.units import UNITS
+from ignite_meters.diagnosis.judging.units import UNITS, counted
 from ignite_meters.diagnosis.judging.wording import finding_for
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION, WAITING
 
@@ -65,9 +65,9 @@ def _time(evidence: Evidence, own: Mapping[str, float]) -> dict[str, float]:
 def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) -> dict[str, Any]:
     """``values`` are all of a monitor's, and ``shown`` those that are not hidden."""
     evidence = gather_evidence(values, local.parts)
-    time, verdict, counted = _time(evidence, local.parts), judge(evidence), undisturbed(evidence.times)
+    time, verdict, paced = _time(evidence, local.parts), judge(evidence), undisturbed(evidence.times)
     findings = [finding_for(each, evidence, local.settings, sum(time.values())) for each in find_faults(evidence)]
-    training, losses = max((each.total for each in counted), default=0.0), values.get("_losses", ())
+    training, losses = max((each.total for each in paced), default=0.0), values.get("_losses", ())
     facts = {
         "headline": _headline(evidence, local, verdict, len(findings)),
         "findings": [asdict(finding) for finding in findings],
@@ -84,7 +84,7 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
         "per_step": _per_step(time, evidence.steps, local.blocks[1:]),  # The first step has no handlers before it.
         "training_seconds": training,
         "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),
-        "shares": shares_of(counted),
+        "shares": shares_of(paced),
         **{unit: values.get(f"_all_{unit}") for unit in UNITS},
         **{f"{unit}_per_second": _rate(values, unit, training) for unit in UNITS},
         "losses": [name for name in losses if isinstance(values.get(name), int | float)],
@@ -204,7 +204,7 @@ def _headline(evidence: Evidence, local: Local, verdict: Verdict, findings: int)
     if verdict.bottleneck is None:
         return verdict.text
     if findings:
-        return f"{findings} finding{'s' * (findings > 1)}. {bottleneck}"
+        return f"{counted(findings, 'finding')}. {bottleneck}"
     if evidence.steps < _FEWEST_STEPS:
         return f"Too few steps were timed to judge. {bottleneck}"
     if local.faults:

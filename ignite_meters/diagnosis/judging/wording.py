@@ -7,7 +7,7 @@ from ignite_meters.diagnosis.judging.evidence import Evidence
 from ignite_meters.diagnosis.judging.findings import Fault
 from ignite_meters.diagnosis.judging.parts import is_named, title_of
 from ignite_meters.diagnosis.judging.settings import Settings
-from ignite_meters.diagnosis.judging.units import duration, gain, size
+from ignite_meters.diagnosis.judging.units import counted, duration, gain, size
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _evidence_of(fault: Fault, evidence: Evidence, settings: Settings, wall: flo
     count = max(each.recompiles if fault.part == "compile" else each.loader_starts for each in evidence.accounts)
     each = f"{duration(fault.seconds / evidence.steps)} a step"
     if fault.part in ("compile", "loader_start"):
-        each = f"{count:,.0f} time(s)"
+        each = counted(count, "time")
     elif fault.part in ("checkpoint", "validation") or is_named(fault.part):
         each = f"{duration(fault.seconds)} in all"
     where = " on some ranks" if fault.is_unclear else where

@@ -13,7 +13,7 @@ import numpy as np
 
 from ignite_meters.diagnosis.judging.facts import Courses, Local, facts_of
 from ignite_meters.diagnosis.judging.trend import StepBlock
-from ignite_meters.diagnosis.judging.units import UNITS
+from ignite_meters.diagnosis.judging.units import UNITS, counted
 from ignite_meters.diagnosis.runlog.file import NAME, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive
 from ignite_meters.timing.sections import CHECKPOINT, VALIDATION
@@ -111,8 +111,8 @@ def _facts(attempts: Sequence[_Attempt], report: Record, damaged: Sequence[int])
         is_new_process = after.head["process_started"] > before.head["process_started"]
         starting = min(gap, max(0.0, after.head["timestamp"] - after.head["process_started"])) * is_new_process
         seconds.update({"start_up": starting, "downtime": gap - starting})
-    wall, counted = sum(seconds.values()), {key: _count(attempts, key) for key in _COUNTS}
-    counts = {key: count for key, (count, _) in counted.items()}
+    wall, totals = sum(seconds.values()), {key: _count(attempts, key) for key in _COUNTS}
+    counts = {key: count for key, (count, _) in totals.items()}
     reached = (each.latest["iteration"] for each in reversed(attempts) if each.latest["iteration"] is not None)
     rates = {f"{unit}_per_second": count / wall if (count := counts[unit]) and wall else None for unit in UNITS}
     facts = {
@@ -151,10 +151,10 @@ def _facts(attempts: Sequence[_Attempt], report: Record, damaged: Sequence[int])
         notes.append(
             "A run that had completed was begun again, so its steps count as done twice. Give each job an output_dir."
         )
-    if not all(is_exact for _, is_exact in counted.values()):
+    if not all(is_exact for _, is_exact in totals.values()):
         notes.append("The counts are estimates around a restart. For exact ones, put the monitor in the checkpoint.")
     if damaged:
-        notes.append(f"{len(damaged)} damaged line(s) of the log were passed over, from line {damaged[0]} on.")
+        notes.append(f"Passed over {counted(len(damaged), 'damaged line')} of the log, from line {damaged[0]} on.")
     return {**facts, "notes": notes}
 
 

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from ignite_meters.diagnosis.judging.facts import json_ready
 from ignite_meters.diagnosis.judging.parts import is_named
+from ignite_meters.diagnosis.judging.units import counted
 from ignite_meters.diagnosis.monitor_node import MonitorNode
 from ignite_meters.diagnosis.runlog.file import FORMAT, NAME, VERSION, LogFile, Record
 from ignite_meters.diagnosis.runlog.process import is_alive, this_process
@@ -68,8 +69,8 @@ class LogWriter(Sink):
         self._file.append({**head, **this_process()})
         if attempts:
             self._node.restart_note = (
-                f"This run has {len(attempts)} earlier attempt(s). For the time that they lost, and the whole job's "
-                f"rates, run `ignite-meters report {self._file.path.parent}`."
+                f"This run has {counted(len(attempts), 'earlier attempt')}. For the time that was lost, and the whole "
+                f"job's rates, run `ignite-meters report {self._file.path.parent}`."
             )
 
     def is_writing(self) -> bool:

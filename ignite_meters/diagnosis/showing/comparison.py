@@ -108,7 +108,7 @@ class Comparison:
         sizes = self._new["world_size"], self._old["world_size"]
         notes = []
         if sizes[0] != sizes[1]:
-            notes.append(f"The runs have {sizes[0]} and {sizes[1]} rank(s), so their steps may not be the same work.")
+            notes.append(f"The runs have {sizes[0]} and {sizes[1]} ranks, so their steps may not be the same work.")
         for part, (new, old) in () if self._is_short else pairs.items():
             is_large = abs(new - old) > _LARGE * (step := _step_of(self._old))
             if is_large and not _is_beyond_noise(*self._parts[part], step):

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ignite_meters.diagnosis.judging.parts import is_named, title_of
-from ignite_meters.diagnosis.judging.units import UNITS, duration, quantity
+from ignite_meters.diagnosis.judging.units import UNITS, counted, duration, quantity
 from ignite_meters.diagnosis.measuring.step_time import StepTime
 from ignite_meters.diagnosis.showing.console import encodable
 from ignite_meters.tree.formatting import render
@@ -69,7 +69,7 @@ def _lost(facts: Mapping[str, Any]) -> str:
 def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows, units = [], [unit for unit in UNITS if facts[f"{unit}_per_second"]]
     if facts["goodput"] is not None:
-        redone = f"{facts['restarts']} restart(s), and {facts['redone_steps']:,} step(s) done twice"
+        redone = f"{counted(facts['restarts'], 'restart')}, and {counted(facts['redone_steps'], 'step')} done twice"
         wall = duration(sum(facts["time"].values()))
         rows.append(("Goodput", f"{facts['goodput']:.0%} of {wall} went to steps that were kept; {redone}"))
     if rates := [f"{facts[unit]:,.0f} {unit} at {quantity(facts[f'{unit}_per_second'])}/s" for unit in units]:
@@ -79,7 +79,8 @@ def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
         ended = each["ended"] or ("running" if (number, facts["status"]) == (len(attempts), "running") else "killed")
         span = "no epoch begun"
         if each["world_size"] is not None:
-            span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,} on {each['world_size']} rank(s)"
+            workers = counted(each["world_size"], "rank")
+            span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,} on {workers}"
         rows.append((f"Attempt {number}", f"{_when(each['started'])}, {duration(each['seconds'])}, {span}, {ended}"))
     stalls = facts["stalls"][-_STALLS_SHOWN:]
     return rows + [("Stall", f"{_when(each['timestamp'])}, {each['text'].removeprefix('Stall: ')}") for each in stalls]
@@ -102,7 +103,7 @@ def _summary(facts: Mapping[str, Any], has_table: bool) -> list[tuple[str, str]]
     rows, time, ranks, warmup, values = [], facts["time"], facts["world_size"], facts["warmup"], facts["metrics"]
     if facts["steps"]:
         workers, after = f" on {ranks} ranks" if ranks > 1 else "", f", after {warmup} of warm-up" if warmup else ""
-        steps = f"{facts['steps']:,} step{'s' * (facts['steps'] > 1)}"
+        steps = counted(facts["steps"], "step")
         rows.append(("Timed", f"{steps} in {duration(facts['training_seconds'])}{workers}{after}"))
         rows.append(("Step", "{} median, {} p99".format(*map(duration, facts["step_seconds"].values()))))
     if facts["steps"] and not has_table and (wall := sum(time.values())):

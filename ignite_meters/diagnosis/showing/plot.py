@@ -32,6 +32,7 @@ _COLOURS = {
 }
 _REST, _REST_COLOUR = "all else", "#DDDDDD"
 _MOST_PARTS, _MOST_RANKS, _MOST_FINDINGS = 10, 32, 3
+_LONGEST_TITLE = 28
 
 
 class _Figure(Figure):
@@ -60,13 +61,8 @@ def draw(
     _draw_curve(rate, history, 3 if has_tokens else 2, "Throughput", "tokens/s" if has_tokens else "samples/s")
     rate.set_ylim(0, rate.get_ylim()[1] * 1.1)
     rate.yaxis.set_major_formatter(EngFormatter(sep=""))
-    _draw_curve(
-        loss,
-        history,
-        1,
-        printable(next(iter(facts["losses"]), "loss")).replace("$", r"\$").capitalize(),
-        "running average",
-    )
+    name = printable(next(iter(facts["losses"]), "loss")).replace("$", r"\$")
+    _draw_curve(loss, history, 1, "Loss" if name == "loss" else name, "running average")
     _draw_account(account, time, colours)
     if ranks:
         _draw_ranks(figure.add_subplot(2, 3, 3), ranks, colours)
@@ -107,10 +103,15 @@ def _split(seconds: Mapping[str, float], colours: Mapping[str, Any]) -> list[flo
     ]
 
 
+def _shortened(title: str) -> str:
+    """Cut within a word, since a handler's name is one."""
+    return title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 3]}..."
+
+
 def _draw_account(axes: Axes, time: Mapping[str, float], colours: Mapping[str, Any]) -> None:
     """Its colours are also the key to the stacked plots."""
     seconds = _split(time, colours)
-    titles = [*(textwrap.shorten(printable(title_in(part, time)), 28, placeholder="...") for part in colours), _REST]
+    titles = [*(_shortened(printable(title_in(part, time))) for part in colours), _REST]
     bars = axes.barh(range(len(seconds)), seconds, color=[*colours.values(), _REST_COLOUR])
     axes.set_yticks(range(len(seconds)), titles, parse_math=False)
     axes.bar_label(bars, list(map(duration, seconds)), padding=3)
