@@ -4,7 +4,7 @@ import math
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from ignite_meters.guard import tell
 from ignite_meters.loop.intervals import begin_intervals
 from ignite_meters.loop.loop import Loop, Stage
 from ignite_meters.loop.plan import Action, Attachment, Plan
+from ignite_meters.states.values import describe
 from ignite_meters.timing.device import is_cuda_in_use
 from ignite_meters.timing.position import Moment, Position, Trigger
 from ignite_meters.timing.timeline import Timeline
@@ -39,7 +40,9 @@ class EngineAdapter:
         self._is_unwatched = internals.is_running(engine)
         self._batch = self._collated = _NOTHING
         self._has_warned_of_padding = False
-        self._metrics: dict[Any, Any] = engine.state.metrics
+        self._metrics: dict[str, Any] = {}
+        self._moved: set[str] = set()  # The published keys that were moved into this step's new dict.
+        self._has_warned_of_metrics = False
         self._given_limits: tuple[Any, ...] = ()
         self.loop = Loop(self, _stage_of(engine))
         internals.watch_runs(engine, self)
@@ -81,6 +84,9 @@ class EngineAdapter:
         step = Step(state.output, state.batch if self._batch is _NOTHING else self._batch, engine)
         if self._collated is not _NOTHING and isinstance(state.output, list):
             step.keyed = self._collated
+        elif state.output is self._metrics:  # The step returns its metrics, and the meters must not read their own.
+            own = self._moved.union(*(each.published for each in self.loop.attachments if each.node.guest))
+            step.keyed = {key: value for key, value in state.output.items() if key not in own}
         return step
 
     def loader(self) -> object:
@@ -88,13 +94,19 @@ class EngineAdapter:
 
     def metrics(self) -> dict[str, Any]:
         """Give ``state.metrics``. If the step or a handler has assigned a new dict, the published values move in."""
-        metrics: dict[str, Any] = self._engine().state.metrics
-        if metrics is not self._metrics:
-            for key in (key for each in self.loop.attachments for key in each.published or [each.name or ""]):
-                if key in self._metrics:
-                    metrics.setdefault(key, self._metrics[key])
-            self._metrics = metrics
-        return metrics
+        metrics = self._engine().state.metrics
+        if metrics is not self._metrics and self._can_hold_values(metrics):
+            keys = (key for each in self.loop.attachments for key in each.published or [each.name or ""])
+            moved = {key: self._metrics[key] for key in keys if key in self._metrics and key not in metrics}
+            metrics.update(moved)
+            self._metrics, self._moved = metrics, set(moved)
+        return self._metrics
+
+    def _can_hold_values(self, metrics: Any) -> bool:
+        if not (can := isinstance(metrics, MutableMapping)) and not self._has_warned_of_metrics:
+            self._has_warned_of_metrics = True
+            tell(f"The meters cannot publish while state.metrics is {describe(metrics)}. Keep a dict there.")
+        return can
 
     def keys_of_others(self) -> set[str]:
         return set(internals.keys_of_metrics(self._engine()))
@@ -164,7 +176,8 @@ class EngineAdapter:
         return actions
 
     def run_entered(self, engine: Engine) -> None:
-        self._is_unwatched, self._metrics = False, engine.state.metrics
+        self._is_unwatched, self._metrics = False, {}  # A new run may have a new state, which takes nothing over.
+        self.metrics()
         self.loop.enter(is_resuming=internals.is_interrupted(engine))
 
     def run_left(self, engine: Engine, failed: bool) -> None:
@@ -200,6 +213,7 @@ class EngineAdapter:
         loop, state = self.loop, self._engine().state
         loop.feed(state.iteration, state.output)
         self._batch = self._collated = _NOTHING  # Or they would take up memory through the next step.
+        self._moved.clear()
         loop.reporter.after_step(state.iteration)
 
     def _end_run(self, actions: list[Action]) -> None:

@@ -70,13 +70,13 @@ def set_handlers(engine: Engine, event: object, entries: list[Entry]) -> None:
 
 
 def logging_beats(engine: Engine) -> Iterator[tuple[int, int]]:
-    """For each of Ignite's loggers at ``ITERATION_COMPLETED(every=N)``, give N and an iteration on that beat."""
-    for _, arguments, _ in handlers_of(engine, Events.ITERATION_COMPLETED):
-        for logger, event in pairwise(arguments):
+    """For each of Ignite's loggers that writes every N iterations, give N and an iteration whose values it writes."""
+    for moment, ahead in ((Events.ITERATION_COMPLETED, 0), (Events.ITERATION_STARTED, 1)):
+        for logger, event in (pair for _, arguments, _ in handlers_of(engine, moment) for pair in pairwise(arguments)):
             if isinstance(logger, BaseLogger) and inspect.isfunction(passes := getattr(event, "filter", None)):
                 known = inspect.getclosurevars(passes).nonlocals if passes.__module__ == Events.__module__ else {}
                 if "every" in known:
-                    yield known["every"], known.get("after_", -1) + 1
+                    yield known["every"], known.get("after_", -1) + 1 - ahead
 
 
 def keys_of_metrics(engine: Engine) -> Iterator[str]:

@@ -1,17 +1,23 @@
 """Which of a guest's keys are somebody else's."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from ignite_meters.guard import tell
+
+_MOST_DECIMALS = 8
 
 
 class Claims:
-    """A key is another metric's, or the step's or a handler's if that has written it before the guest first did."""
+    """A key is another metric's, or the user's if it is written before the guest first does, or after it each time."""
 
     def __init__(self) -> None:
         self.of_metrics: set[str] = set()
         self._of_user: set[str] = set()
-        self._own: set[str] = set()
         self._left_over: dict[str, Any] = {}
+        self._published: dict[str, Any] = {}
+        self._overwritten: set[str] = set()  # Between the last two reports.
 
     @property
     def all(self) -> set[str]:
@@ -21,8 +27,23 @@ class Claims:
         self._left_over = dict(metrics)  # By an earlier run or a checkpoint, which claims nothing.
 
     def unclaimed(self, values: dict[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
-        for key in values.keys() - self._own - self.all:
-            is_written = key in metrics and metrics[key] is not self._left_over.get(key)
-            (self._of_user if is_written else self._own).add(key)
-        claimed = self.all
-        return {key: value for key, value in values.items() if key not in claimed}
+        published, new = self._published, values.keys() - self._published.keys() - self.all
+        self._of_user |= {key for key in new if key in metrics and metrics[key] is not self._left_over.get(key)}
+        changed = (key for key, own in published.items() if metrics.get(key, own) is not own)
+        overwritten = {key for key in changed if _is_another_number(metrics[key], published[key])} - self.all
+        for key in overwritten & self._overwritten:
+            self._of_user.add(key)
+            tell(f"monitor leaves state.metrics[{key!r}] to the code that overwrites it. Leave it out of publish=.")
+        self._overwritten, claimed = overwritten, self.all
+        values = {key: value for key, value in values.items() if key not in claimed}
+        published.update(values)
+        return values
+
+
+def _is_another_number(value: Any, own: Any) -> bool:
+    """A handler may round all metrics, or turn them into text or tensors, and still mean ours."""
+    with suppress(Exception):
+        number = float(value)
+        decimals = next((each for each in range(_MOST_DECIMALS) if round(number, each) == number), _MOST_DECIMALS)
+        return not isinstance(value, str) and bool(abs(number - own) > max(10.0**-decimals, abs(own) / 100))
+    return False

@@ -5,7 +5,7 @@ import io
 import logging
 import re
 import warnings
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import ignite.metrics
 import pytest
@@ -280,3 +280,80 @@ def test_an_interrupted_run_leaves_the_terminal_alone(clock, terminal):
         assert "write" not in vars(terminal)
         trainer.run()
     assert terminal.screen()[-1].startswith("Epoch 1/1 4/4")
+
+
+@pytest.mark.parametrize("is_new", [True, False], ids=["a new dict", "the same dict"])
+@pytest.mark.parametrize("names", [["train_loss"], ["g_loss", "d_loss"]], ids=str)
+def test_a_step_that_returns_its_metrics_does_not_feed_the_monitor_its_own(clock, names, is_new):
+    def step(engine, batch):
+        clock.advance(0.01)
+        engine.state.metrics = {} if is_new else engine.state.metrics
+        engine.state.metrics.update(dict.fromkeys(names, 1.0 if engine.state.iteration < 5 else 3.0))
+        return engine.state.metrics
+
+    trainer = Engine(step)
+    run = monitor(trainer, progress_bar=False, clock=clock)
+    trainer.run([[1]] * 600)
+    expected = dict.fromkeys(names if len(names) > 1 else ["loss"], 3)
+    assert losses(run.report().to_dict()["metrics"]) == pytest.approx(expected, rel=1e-4)
+
+
+def test_an_output_may_have_a_count_of_nonfinite_losses(clock):
+    trainer, _ = watch(clock, lambda _: {"g_loss": 1.0, "d_loss": 3.0, "g_loss/nonfinite": 0})
+    assert losses(trainer.run(Loader(clock, 4)).metrics) == pytest.approx({"g_loss": 1, "d_loss": 3})
+
+
+@pytest.mark.parametrize("metrics", [None, torch.ones(2), MappingProxyType({})], ids=lambda each: type(each).__name__)
+def test_metrics_that_are_no_dict_cost_one_warning(clock, metrics):
+    trainer, run = watch(clock, lambda _: setattr(trainer.state, "metrics", metrics) or 2.0)
+    with pytest.warns(UserWarning, match="state.metrics") as caught:
+        for _ in range(2):
+            assert trainer.run(Loader(clock, 4), max_epochs=2).iteration == 8
+    assert (len(caught), run.report().to_dict()["metrics"]["loss"]) == (1, pytest.approx(2))
+
+
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_key_that_a_later_handler_writes_on_each_step_is_left_to_it(clock, every):
+    trainer, _ = watch(clock, every=every)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: trainer.state.metrics.update(loss=torch.tensor(7.0)))
+    seen = record(trainer, "loss", Events.EPOCH_COMPLETED)
+    with pytest.warns(UserWarning, match="'loss'.*publish=") as caught:
+        trainer.run(Loader(clock, 10), max_epochs=2)
+    assert (seen, len(caught)) == ([7, 7], 1)
+
+
+@pytest.mark.parametrize("restyle", [int, "{:.1f}".format, torch.tensor, lambda value: round(value, 2)])
+def test_a_handler_that_restyles_the_metrics_on_each_step_takes_no_key_away(clock, restyle):
+    trainer, _ = watch(clock, lambda at: {"loss": float(at)}, every=1)
+    metrics = trainer.state.metrics
+    trainer.add_event_handler(
+        Events.ITERATION_COMPLETED, lambda: metrics.update({key: restyle(value) for key, value in metrics.items()})
+    )
+    assert trainer.run(Loader(clock, 9)).metrics["loss"] == pytest.approx(5.135, abs=1e-3)
+
+
+def test_a_loss_that_is_no_longer_given_is_said_to_be_old(clock):
+    trainer, _ = watch(clock, lambda at: {"loss": 1.0} if at < 5 else {"error": 1.0})
+    with pytest.warns(UserWarning, match="'loss' has given nothing for 200 steps") as caught:
+        trainer.run(Loader(clock, 450))
+    assert len(caught) == 1
+
+
+def test_a_bare_output_is_not_taken_for_each_of_several_losses(clock):
+    trainer, _ = watch(clock, lambda _: 2.0, loss=["errD", "errG"])
+    with pytest.warns(UserWarning, match="loss="):
+        assert not {"errD", "errG"} & trainer.run(Loader(clock, 4)).metrics.keys()
+
+
+def one_rank_cannot_count(rank):
+    clock = FakeClock()
+    trainer, run = watch(clock)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        metrics = trainer.run([{"images": torch.ones(4, 3), "boxes": torch.ones(4 + rank, 6)}] * 30).metrics
+    return metrics.get("samples/s"), run.report().to_dict()["samples"], sum("samples=" in str(w) for w in caught)
+
+
+def test_samples_that_one_rank_cannot_count_are_not_given_by_half():
+    (*first, _), second = run_ranks(one_rank_cannot_count, 2)
+    assert (first, second) == ([None, None], (None, None, 1))

@@ -286,6 +286,9 @@ def test_compiling_is_left_as_it_was(fails):
     [
         ("_trilinear", lambda: nn.Bilinear(4, 4, 4)(torch.ones(2, 4), torch.ones(2, 4))),
         ("_fft_r2c", lambda: torch.fft.rfft(torch.ones(8))),
+        ("linalg_matrix_exp", lambda: torch.matrix_exp(torch.eye(4))),
+        ("_linalg_slogdet", lambda: torch.slogdet(torch.eye(4))),
+        ("linalg_pinv", lambda: torch.linalg.pinv(torch.eye(4))),
         ("mm", lambda: torch.eye(4).to_sparse() @ torch.ones(4, 4)),
     ],
 )
@@ -293,6 +296,10 @@ def test_it_warns_once_of_what_it_cannot_count_and_counts_the_rest(name, step):
     with pytest.warns(UserWarning, match=f"cannot count aten::{name}, so") as caught:
         assert count_flops(lambda: (step(), step(), torch.ones(2, 3) @ torch.ones(3, 4))) == 48
     assert [warning.filename for warning in caught if "count_flops" in str(warning.message)] == [__file__]
+
+
+def test_a_complex_product_is_four_real_ones():
+    assert count_flops(torch.mm, torch.ones(2, 3, dtype=torch.cfloat), torch.ones(3, 4, dtype=torch.cfloat)) == 4 * 48
 
 
 def test_light_operations_get_no_warning():

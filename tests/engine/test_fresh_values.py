@@ -4,7 +4,7 @@ import pytest
 from ignite.engine import Engine, Events
 from ignite.handlers.base_logger import BaseLogger
 
-from ignite_meters import Mean, Throughput, monitor
+from ignite_meters import Mean, Meters, Throughput, monitor
 from tests.diagnosis.planted import Loader, timed_engine
 from tests.support.clock import FakeClock
 from tests.support.engines import record
@@ -53,3 +53,21 @@ def test_published_values_outlive_a_step_that_assigns_the_metrics(key):
     monitor(trainer, every=100, progress_bar=False) if key == "samples/s" else Mean().attach(trainer, every=100)
     trainer.run([[1, 2]] * 5)
     assert all({key, "epoch"} <= each.keys() for each in seen[1:])
+
+
+def test_a_logger_at_a_steps_start_gets_the_values_of_the_step_before(clock):
+    trainer = timed_engine(clock, 0.001, output=lambda at: at)
+    Mean(stat="latest").attach(trainer, "at", every="auto")
+    logger = Logger(trainer, Events.ITERATION_STARTED(every=10))
+    trainer.run(Loader(clock, 35))
+    assert logger.points == {10: 9, 20: 19, 30: 29}
+
+
+def test_a_collection_does_not_take_its_own_values_for_the_steps():
+    def step(engine, batch):
+        engine.state.metrics = {"loss": 2.0}
+        return engine.state.metrics
+
+    trainer = Engine(step)
+    Meters(default=Mean).attach(trainer, "mean", every=2)
+    assert trainer.run([0] * 9).metrics == {"loss": 2, "mean/loss": 2}

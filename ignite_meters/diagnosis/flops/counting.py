@@ -13,7 +13,7 @@ from ignite_meters.diagnosis.flops.formulas import FORMULAS
 # Words in the names of operations that cost far more than one pass over their tensors.
 _HEAVY = re.compile(
     r"\w*mm|matmul|q?conv(\dd|olution)?|attention|attn|rnn|lstm|gru|(q|tri)?linear|fft|[cp]dist|euclidean"
-    r"|svd|eigh?|qr|lu|cholesky|inv|solve|lstsq"
+    r"|svd|eigh?|eigvals|qr|lu|ldl|cholesky|p?inv(erse)?|solve|lstsq|(slog)?det|matrix|householder|geqrf|ormqr"
 )
 # These overrule those: `upsample_linear1d` interpolates, and `_thnn_fused_lstm_cell` only applies the gates.
 _LIGHT = re.compile(r"upsample|thnn|flatten|reorder|prepack|unpack")
@@ -63,7 +63,8 @@ def _flops_of(operation: torch_internals.OperatorCall) -> int | None:
     if any(tensor.layout in _SPARSE for tensor in tensors):
         return None
     try:
-        return formula(operation.result, *operation.args)
+        # A complex multiply-add is four real ones.
+        return formula(operation.result, *operation.args) * (4 if tensors and tensors[0].is_complex() else 1)
     except RuntimeError:  # A nested tensor has no shape, and one on the meta device has no lengths to read.
         return None
 

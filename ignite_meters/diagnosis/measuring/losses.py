@@ -18,9 +18,8 @@ _ADVICE = "Say where it is with loss=, which takes a key, several keys or a func
 
 
 def loss_probe(name: str, selector: object) -> Probe:
-    return Probe(
-        Guard("the loss" if name == "loss" else f"the loss {name!r}", _ADVICE), selector, "loss", is_count=False
-    )
+    guard = Guard("the loss" if name == "loss" else f"the loss {name!r}", _ADVICE)
+    return Probe(guard, selector, "loss", is_count=False, may_be_bare=name == "loss")
 
 
 def loss_average(probe: Probe | None, weights: Sequence[Probe], clock: Clock) -> AverageLeaf:
@@ -47,5 +46,6 @@ class LossSearch:
         self.has_plain_loss = "loss" in (entries_of(step.keyed) or {})
         self.is_over = self.has_plain_loss or self._steps >= _STEPS_SEARCHED
         for name, value in () if self.has_plain_loss else step.flat("monitor").items():
-            if "loss" in name.lower() and name not in self.names and is_one_number(value):
+            is_loss = "loss" in name.lower() and not name.endswith("/nonfinite")  # That would clash with a count's key.
+            if is_loss and name not in self.names and is_one_number(value):
                 self.names = [*self.names, name][:_MOST_LOSSES]

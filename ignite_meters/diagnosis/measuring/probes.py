@@ -12,7 +12,7 @@ from ignite_meters.guard import Guard, tell
 from ignite_meters.states.values import whole
 from ignite_meters.tree.selectors import Key, Labelled, Selector, Step, as_selector, entries_of
 
-_PATIENCE = 20
+_PATIENCE, _STEPS_TO_BE_OLD = 20, 200
 _Tensor = torch.Tensor
 _NUMBERS = (float, torch.Tensor, np.ndarray, Real)
 
@@ -34,9 +34,12 @@ class Probe(Selector):
     missing would make a rate wrong, so a fault in one turns its part off. An average is right with a value left out.
     """
 
-    def __init__(self, guard: Guard, selector: object, argument: str, *, is_count: bool) -> None:
+    def __init__(
+        self, guard: Guard, selector: object, argument: str, *, is_count: bool, may_be_bare: bool = False
+    ) -> None:
         self.guard, self.label, self._is_count = guard, f"monitor leaves out {guard.part}", is_count
-        self._misses = self._errors = 0
+        self._may_be_bare = may_be_bare
+        self._misses = self._errors = self._steps_without = 0
         self._has_found = self._has_warned = False
         self._complaint = ""
         self._owner: Labelled = None
@@ -46,7 +49,7 @@ class Probe(Selector):
     def aim_at(self, selector: Selector | None) -> None:
         """Select with another selector from now on, or with None, nothing."""
         self._selector, self._select = selector, _nothing if selector is None else selector.bind(self)
-        self._takes_bare_output = not self._is_count and isinstance(selector, Key)
+        self._takes_bare_output = self._may_be_bare and isinstance(selector, Key)
 
     def __repr__(self) -> str:
         return repr(self._selector)
@@ -79,8 +82,10 @@ class Probe(Selector):
             is_plain = (type(found) is float or type(found) is int) and 0 <= found < 1e300
             found = float(found) if is_plain else self._number(found)
             if found is not None:
-                self._has_found, self._errors = True, 0
-            elif not self._has_found:
+                self._has_found, self._errors, self._steps_without = True, 0, 0
+            elif self._has_found:
+                self._go_without()
+            else:
                 self._miss(step)
             return found
         except Exception as error:  # Whatever the user's selector or output does, the training goes on.
@@ -106,10 +111,10 @@ class Probe(Selector):
         if self._has_found and is_empty:  # The step was skipped.
             return
         self._complaint, self._errors = complaint, self._errors + 1
-        if not (self._has_found or self._owner is None or self._owner.is_alone()):
-            self._miss(step)  # It may be a stage of a pipeline that has no such number.
-        elif self._is_count and not is_empty:
+        if self._is_count and not is_empty:
             self.guard.turn_off(complaint)
+        elif not (self._has_found or self._owner is None or self._owner.is_alone()):
+            self._miss(step)  # It may be a stage of a pipeline that has no such number.
         else:
             self._warn()
         if self._errors >= _PATIENCE and not is_empty:
@@ -126,6 +131,11 @@ class Probe(Selector):
             self._misses += 1
             if self._misses == _PATIENCE and not (self._owner and self._owner.is_fed_elsewhere()):
                 self._warn()
+
+    def _go_without(self) -> None:
+        self._steps_without += 1
+        if self._steps_without == _STEPS_TO_BE_OLD and self._selector is not None:
+            tell(f"monitor: {self!r} has given nothing for {_STEPS_TO_BE_OLD} steps, so its last value stands.")
 
     def be_quiet(self) -> None:
         """Miss nothing from now on, since other members have taken its place."""
