@@ -104,6 +104,35 @@ def test_every_so_many_steps_are_slow(length, every, slow, counts_in_epoch):
     Job(compute=compute).run(length, epochs=8).assert_close_from(3 + 2 * every, but_last=10 * every)
 
 
+@pytest.mark.parametrize("first", [0, 777], ids=["whole", "resumed without state"])
+@pytest.mark.parametrize("periods", [(50, 60), (200, 333), (333, 50), (60, 70, 100)], ids=str)
+def test_costs_of_one_size_are_told_apart_by_their_beats(periods, first):
+    job = Job(*(Cost(STEP, every, 40) for every in periods))
+    job.load([{"iteration": first, "epoch_length": 3000, "max_epochs": 1}]).run(3000)
+    job.assert_close_from(first + 3 + 2 * max(periods), rel=0.05)
+
+
+def test_a_slow_step_beside_a_handler_of_its_size():
+    job = Job(Cost(STEP, 60, 40), compute=lambda iteration: 1 if iteration % 120 else 41)
+    job.run(2000).assert_close_from(243, rel=0.01)
+
+
+def test_bursts_of_slow_steps_that_recur():
+    job = Job(compute=lambda iteration: 11 if iteration % 100 < 4 and iteration > 50 else 1)
+    job.run(1550).assert_close_from(206, but_last=200)
+
+
+def test_slow_first_steps_do_not_hide_later_saves():
+    job = Job(Cost(STEP, 50, 40), compute=lambda iteration: 60 if iteration < 8 else 1)
+    job.run(1000).assert_close_from(210, rel=0.01)
+
+
+@pytest.mark.parametrize("draw", [lambda noise: noise.choice([1, 3]), lambda noise: noise.lognormvariate(0, 0.5)])
+def test_very_uneven_steps_are_no_costs(draw):
+    noise = random.Random(0)
+    Job(compute=lambda _: draw(noise)).run(1500).assert_close_from(200, rel=0.2, but_last=300)
+
+
 def test_saves_by_wall_time():
     noise = random.Random(0)
     job = Job(compute=lambda _: noise.uniform(0.8, 1.2))
@@ -118,7 +147,7 @@ def test_saves_by_wall_time():
     job.run(500, epochs=3).assert_close_from(210, but_last=300)
 
 
-@pytest.mark.parametrize("stalled", [[10], [200], [201], [250, 251, 252]], ids=str)
+@pytest.mark.parametrize("stalled", [[10], [200], [201], [250, 251, 252], [353, 375]], ids=str)
 def test_a_stall_that_does_not_recur_makes_no_jump(stalled):
     job = Job(compute=lambda iteration: 300 if iteration in stalled else 1).run(100, epochs=8)
     job.assert_close_from(stalled[-1], rel=0.06)

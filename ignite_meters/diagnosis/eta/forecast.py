@@ -12,7 +12,8 @@ from ignite_meters.states.saved import Saved, dump_table
 from ignite_meters.timing.position import Position
 
 _LONG, _SHORT, _EPOCHS_KEPT = 200, 20, 3
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS = 4
+_SPREADS_TO_STAND_OUT = 8  # In ranges between the quartiles, so that noisy steps are not taken for stalls.
 _JITTER = 0.001  # Seconds by which any step may be late, however short it is.
 _STEPS_TO_A_NEW_SPEED = 6
 _MOST_GUESSED = 0.05  # The part of the time left that costs may add while it is unknown whether they recur.
@@ -47,18 +48,24 @@ class Forecast:
 
     def note_step(self, iteration: int, seconds: float) -> None:
         steps = self.steps
-        if steps and seconds > 2 * steps[-1] + _JITTER:
+        if steps and seconds > 2 * steps[-1] + _JITTER and self._stands_out(seconds):
             seconds = self._set_apart(_SLOW_STEP, iteration - 1, seconds, self._usual_step())
             seconds += self._new_speed(iteration - 1)
         elif len(steps) == 1:  # It had none before it to stand out from.
             steps[0] = self._set_apart(_SLOW_STEP, iteration - 2, steps[0], seconds, step=seconds)
         steps.append(seconds)
 
+    def _stands_out(self, seconds: float) -> bool:
+        latest = sorted(islice(reversed(self.steps), 3 * _SHORT))
+        lower, upper = latest[len(latest) // 4], latest[3 * (len(latest) - 1) // 4]
+        return seconds > upper + _SPREADS_TO_STAND_OUT * (upper - lower)
+
     def _new_speed(self, at: int) -> float:
         """If all of the latest steps were slow, forget the earlier ones, and give by how much."""
-        costs, count = self.costs(_SLOW_STEP), _STEPS_TO_A_NEW_SPEED
+        costs = self.costs(_SLOW_STEP)
         for each in costs.recurrences:
-            if len(each.seen) >= count and each.seen[-count][0] == at - count + 1:
+            count = min(len(each.seen), _SHORT)  # What has come at random before also comes several times in a row.
+            if count >= _STEPS_TO_A_NEW_SPEED and each.seen[-count][0] == at - count + 1:
                 costs.recurrences.remove(each)
                 self.steps.clear()
                 return each.seen[-1][1]
@@ -134,7 +141,7 @@ class Forecast:
     def _is_trusted(self, place: int, recurrence: Recurrence) -> bool:
         """Say whether a cost is projected in full. A stall that has come once, or in one burst, may not come again."""
         if place == _SLOW_STEP:
-            return recurrence.has_recurred and recurrence.period > 1
+            return recurrence.has_recurred and recurrence.is_more_than_a_burst
         is_announced = place not in _UNNAMED and not self._watched_from[0]
         return recurrence.has_recurred or is_announced or (place not in _BY_ITERATION and recurrence.period == 1)
 
