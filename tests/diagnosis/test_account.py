@@ -46,6 +46,25 @@ def test_the_handlers_of_the_start_and_the_end_are_in_it(clock):
     }
 
 
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [([0.05] * 6, {None: 0.3}), ([0.05] * 2, {}), ([0.5, *[0.1] * 4], {"log_0": 0.5, None: 0.4})],
+)
+def test_small_handlers_are_a_finding_together(clock, seconds, expected):
+    trainer = timed_engine(clock, 1.0)
+    for number, each in enumerate(seconds):
+
+        def handler(seconds):
+            clock.advance(seconds)
+
+        handler.__name__ = handler.__qualname__ = f"log_{number}"
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, handler, each)
+    run = watch(trainer, clock)
+    trainer.run(Loader(clock, 20))
+    found = {each.name: each.share * (1 + sum(seconds)) for each in run.report().findings if each.cause == "handler"}
+    assert found == pytest.approx(expected)
+
+
 def test_the_whole_runs_rate_includes_the_last_epochs_handlers(clock):
     trainer = timed_engine(clock, 0.04)
     trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: clock.advance(10))

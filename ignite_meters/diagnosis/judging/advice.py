@@ -1,7 +1,7 @@
 """What to try for each fault, given what the user has set already."""
 
 from ignite_meters.diagnosis.judging.evidence import Evidence
-from ignite_meters.diagnosis.judging.findings import Fault
+from ignite_meters.diagnosis.judging.findings import SMALL_HANDLERS, Fault
 from ignite_meters.diagnosis.judging.parts import COMPUTE, OVERLAPPING
 from ignite_meters.diagnosis.judging.settings import Settings
 from ignite_meters.diagnosis.judging.units import counted
@@ -36,6 +36,8 @@ def advice_for(fault: Fault, evidence: Evidence, settings: Settings) -> str:
     accumulation = [] if settings.accumulation > 1 else ["gradient accumulation"]
     if fault.is_unclear:
         return _UNCLEAR
+    if fault.part == SMALL_HANDLERS:
+        return "The account has each of them. Run the largest less often, with an every= filter."
     if fault.rank is not None and cause in _ON_ONE_RANK:
         return _ON_ONE_RANK[cause]
     if fault.trend is not None and cause in (*COMPUTE, "handler", "section"):

@@ -16,15 +16,17 @@ from ignite_meters.timing.sections import CHECKPOINT, HANDLER, SECTION, VALIDATI
 
 # Healthy ranks lose about a tenth to each other, through the exchange itself and through the noise in their steps.
 _LEAST_SHARE_BETWEEN_RANKS = 0.15
+_LEAST_SHARE_OF_SEVERAL = 0.15  # It takes several changes to gain it.
 # Below this, a share only says that the step is tiny.
 _LEAST_SECONDS_PER_STEP = 0.0002
 _MOST_BACKWARD_PER_FORWARD = 4
 _MOST_RANKS_NAMED = 3
+SMALL_HANDLERS = "handler"  # Unlike one handler's part, it has no name.
 _MAY_COLLECT = (HANDLER, SECTION, CHECKPOINT, VALIDATION)
 
 
 class Fault(NamedTuple):
-    """``part`` is one of the account's, or what overlaps them, ``"imbalance"`` or ``"memory_growth"``."""
+    """``part`` is one of the account's, what overlaps them, ``SMALL_HANDLERS``, "imbalance" or "memory_growth"."""
 
     part: str
     seconds: float  # The most that there is to gain.
@@ -47,6 +49,7 @@ def find_faults(evidence: Evidence) -> list[Fault]:
         if not any(each.rank == fault.rank and each.seconds > fault.seconds / 2 for each in overlapping)
     ]
     faults = [*overlapping, *slow_ranks, *_of_parts(evidence, slow_ranks), *_of_compute(evidence, slow_ranks)]
+    faults += [] if slow_ranks else _of_small_handlers(evidence)
     faults = [*_with_trend(evidence, faults), *_of_memory(evidence)]
     return sorted(faults, key=lambda fault: -fault.seconds)
 
@@ -129,6 +132,18 @@ def _of_parts(evidence: Evidence, slow_ranks: list[Fault]) -> Iterator[Fault]:
             yield fault
         elif not any(_cannot_be_waiting(evidence, each) for each in rivals):
             yield fault._replace(rank=None, is_unclear=True)
+
+
+def _of_small_handlers(evidence: Evidence) -> Iterator[Fault]:
+    """Handlers of which none matters by itself may do so together."""
+    seconds = sum(
+        _own(evidence, part, mean)
+        for part, mean in evidence.mean_parts.items()
+        if part.startswith(HANDLER)
+        and not _matters(evidence, max(mean, *(each.parts.get(part, 0.0) for each in evidence.accounts)))
+    )
+    if _matters(evidence, seconds, _LEAST_SHARE_OF_SEVERAL):
+        yield Fault(SMALL_HANDLERS, seconds)
 
 
 def _cannot_be_waiting(evidence: Evidence, fault: Fault) -> bool:

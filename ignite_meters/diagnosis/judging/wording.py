@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ignite_meters.diagnosis.judging.advice import advice_for
 from ignite_meters.diagnosis.judging.evidence import Evidence
-from ignite_meters.diagnosis.judging.findings import Fault
+from ignite_meters.diagnosis.judging.findings import SMALL_HANDLERS, Fault
 from ignite_meters.diagnosis.judging.parts import is_named, title_of
 from ignite_meters.diagnosis.judging.settings import Settings
 from ignite_meters.diagnosis.judging.units import counted, duration, gain, size
@@ -40,6 +40,7 @@ _SUBJECTS = {
     "optimizer": "the optimizer",
     "validation": "validation",
     "checkpoint": "saving checkpoints",
+    SMALL_HANDLERS: "the sum of several small handlers",
     "gc": "garbage collection",
     "compile": "compiling again after warm-up",
     "cpu_contention": "waiting for a free core",
