@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 from ignite_meters.diagnosis.judging.facts import Local, facts_of
+from ignite_meters.diagnosis.judging.parts import Spent
 from ignite_meters.diagnosis.measuring.history import History
 from ignite_meters.diagnosis.measuring.intake import Intake
 from ignite_meters.diagnosis.measuring.losses import LossSearch, loss_average, loss_probe
@@ -178,15 +179,15 @@ class MonitorNode(CollectionNode, Listener):
         if self.is_alone():
             self.latest = None  # So that the report reads all steps, and not only those that were published.
 
-    def own_parts(self) -> dict[str, float]:
-        return {} if self.run_time.timer.guard.is_off else self.run_time.present_parts()
+    def spent(self) -> Spent:
+        return Spent() if self.run_time.timer.guard.is_off else self.run_time.spent()
 
     def facts(self) -> dict[str, Any]:
         record, timeline = self.record, self.run_time.timer.timeline
         faults = [guard.fault for guard in (self.guest, *self._guards) if guard.fault]
         with timeline.lock:
             readings, settings = self.readings(), with_step(record.settings, self.hooks, timeline.device is not None)
-            course = self.own_parts(), self.run_time.course.blocks, settings, self._warmup
+            course = self.spent(), self.run_time.course.blocks, settings, self._warmup
             local = Local(*course, record.iteration, record.ended, faults, self.restart_note)
             return facts_of(readings.values, readings.visible(), local)
 

@@ -141,3 +141,27 @@ def test_a_handler_that_runs_seldom_is_compared_too(clock):
         return run.report()
 
     assert [finding.cause for finding in run(7).compare(run(2)).findings] == ["handler"]
+
+
+@pytest.mark.parametrize("event", [Events.STARTED, Events.COMPLETED])
+def test_what_comes_once_in_a_run_is_no_part_of_its_steps(clock, event):
+    def run(epochs):
+        trainer = timed_engine(clock)
+        run = monitor(trainer, progress_bar=False, clock=clock)
+        trainer.add_event_handler(event, lambda: clock.advance(100))
+        trainer.run([[0]] * 30, max_epochs=epochs)
+        return run.report()
+
+    comparison = run(1).compare(run(6))
+    assert (comparison.ratio, comparison.findings) == (pytest.approx(1), [])
+
+
+def test_a_change_in_the_meters_own_time_is_not_called_noise(clock):
+    def run(seconds):
+        trainer = timed_engine(clock)
+        run = monitor(trainer, every=1, progress_bar=False, clock=clock)
+        run.derive("costly", lambda values: clock.advance(seconds) or 1.0)
+        trainer.run([[0]] * 40)
+        return run.report()
+
+    assert "Only the meters' own time has changed" in run(0.3).compare(run(0)).to_dict()["headline"]

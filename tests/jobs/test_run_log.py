@@ -292,3 +292,99 @@ def validate_on_rank_zero(rank, folder):
 def test_waiting_for_one_ranks_validation_is_no_goodput(tmp_path):
     run_ranks(validate_on_rank_zero, 2, tmp_path)
     assert loaded(tmp_path)["goodput"] == pytest.approx(0.2, abs=0.001)
+
+
+def test_a_resume_into_a_new_folder_counts_only_its_own_steps(job):
+    job.attempt(killed_at=27)
+    shutil.rmtree(job.folder)
+    job.attempt(killed_at=44)
+    assert loaded(job.folder)["tokens"] == 2400
+    job.attempt()
+    facts = loaded(job.folder)
+    assert (facts["tokens"], facts["tokens_per_second"]) == pytest.approx((4000, 4000 / sum(facts["time"].values())))
+    assert "nothing of the first 20 iterations" in " ".join(facts["notes"])
+
+
+@pytest.mark.parametrize("restores_monitor", [True, False])
+def test_a_false_start_between_two_attempts_undoes_only_itself(job, restores_monitor):
+    job.attempt(killed_at=44)
+    saved, job.saved = job.saved, None
+    job.attempt(killed_at=7)
+    job.saved = saved
+    job.attempt(restores_monitor=restores_monitor)
+    facts = loaded(job.folder)
+    assert (facts["redone_steps"], facts["time"]["redone"], facts["tokens"]) == pytest.approx((11, 11, 6000))
+    assert facts["goodput"] * sum(facts["time"].values()) == pytest.approx(60)
+
+
+def test_a_finished_job_that_is_begun_again_with_its_monitor_counts_its_steps_once(job):
+    job.attempt()
+    job.attempt()
+    assert [loaded(job.folder)[key] for key in ("redone_steps", "tokens")] == [60, 6000]
+
+
+@pytest.mark.parametrize("kind", ["attempt", "start"])
+@pytest.mark.parametrize("attempt", [2, 3])
+def test_an_attempt_is_whole_without_one_of_its_first_lines(job, kind, attempt):
+    kill_twice(job)
+    records = [None if (each["kind"], each["attempt"]) == (kind, attempt) else each for each in records_in(job.folder)]
+    (job.folder / "run.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in records))
+    facts = loaded(job.folder)
+    assert (facts["restarts"], facts["redone_steps"], facts["tokens"]) == (2, 11, 6000)
+    assert sum(facts["time"].values()) == pytest.approx(308)
+    assert "1 damaged line" in str(Report.load(job.folder))
+
+
+def download_and_upload(rank, folder, slow_rank):
+    clock = FakeClock()
+    trainer = timed_engine(clock)
+    run = monitor(trainer, output_dir=folder, progress_bar=False, clock=clock)
+
+    def download():
+        clock.advance(60 * (rank == slow_rank))
+
+    trainer.add_event_handler(Events.STARTED, download)
+    trainer.add_event_handler(Events.COMPLETED, lambda: clock.advance(20))
+    with leaving_together(clock):
+        trainer.run(Loader(clock, 20))
+    return run.report().findings[0]
+
+
+@pytest.mark.parametrize(("ranks", "slow_rank"), [(1, 0), (2, 0), (2, 1)])
+def test_the_handlers_of_the_start_and_the_end_are_no_goodput(tmp_path, ranks, slow_rank):
+    finding, *_ = run_ranks(download_and_upload, ranks, tmp_path, slow_rank)
+    facts = loaded(tmp_path)
+    assert (sum(facts["time"].values()), facts["goodput"]) == pytest.approx((100, 0.2), abs=1e-4)
+    assert (facts["time"]["handler:download"], finding.name) == (60 / ranks, "download")
+    assert "up to 2.5 times faster. It comes only at the run's start or end" in finding.text
+
+
+def roll_back(rank, folder, event, with_trainer):
+    clock, saved = FakeClock(), {}
+    trainer = timed_engine(clock)
+    run = monitor(trainer, every=4, output_dir=folder, progress_bar=False, clock=clock)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=10), lambda: saved or saved.update(run.state_dict()))
+
+    @trainer.on(event)
+    def load():
+        if event is Events.COMPLETED or (trainer.state.iteration == 30 and not hasattr(load, "is_done")):
+            load.is_done = run.load_state_dict(saved)
+            trainer.state.iteration = 10 if with_trainer else trainer.state.iteration
+
+    began = clock()
+    with leaving_together(clock):
+        trainer.run(Loader(clock, 40))
+    return clock() - began
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("event", "with_trainer"),
+    [(Events.ITERATION_COMPLETED, False), (Events.ITERATION_COMPLETED, True), (Events.COMPLETED, False)],
+)
+def test_loading_the_monitor_in_mid_run_takes_no_time_from_the_job(tmp_path, ranks, event, with_trainer):
+    wall, *_ = run_ranks(roll_back, ranks, tmp_path, event, with_trainer)
+    facts = loaded(tmp_path)
+    assert sum(facts["time"].values()) == pytest.approx(wall, abs=1e-3)
+    assert facts["samples"] == 4 * ranks * (40 if event is Events.COMPLETED else 20)
+    assert ("went back" in " ".join(facts["notes"])) == with_trainer

@@ -4,7 +4,7 @@ import pytest
 
 from ignite_meters.diagnosis.stalls.lookout import Lookout, Whereabouts
 from ignite_meters.diagnosis.stalls.stack import Stack
-from ignite_meters.diagnosis.stalls.verdict import find_stall
+from ignite_meters.diagnosis.stalls.verdict import find_stall, stall_without_store
 
 
 def alarms(stall_after, stretches):
@@ -62,3 +62,8 @@ def test_only_a_rank_that_cannot_be_waiting_is_named(statuses, silent, named):
     if named is not None:
         assert all(each.line in stall.text for each in statuses)
         assert ("cannot be told" in stall.text) == (not named)
+
+
+def test_a_store_that_is_gone_after_the_last_epoch_is_not_its_hosts_fault():
+    stall = stall_without_store(rank(1, "after run", part="handler:upload"))
+    assert (stall.ranks, "rank 0" in stall.text, "handler upload" in stall.text) == ([1], False, True)

@@ -183,4 +183,29 @@ def test_a_stall_that_ends_with_the_run_is_over_unless_the_run_fails(tmp_path, f
     job.trainer.add_event_handler(Events.COMPLETED, lambda: (job.hang_in("end", 4), 1 / (not fails)))
     with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
         job.trainer.run(job.batches(), epoch_length=4)
-    assert ("goes on" not in job.messages[-1], "not seen to end" in str(Report.load(tmp_path))) == (fails, fails)
+    assert ("is over" not in job.messages[-1], "not seen to end" in str(Report.load(tmp_path))) == (fails, fails)
+    assert "goes on" not in job.messages[-1]
+
+
+def wait_for_an_asynchronous_collective(rank, folder):
+    job = Job(folder, rank, 1, "handler")
+
+    @job.trainer.on(Events.ITERATION_COMPLETED)
+    def exchange():
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        work.wait()
+
+    return job.run()
+
+
+def test_a_rank_that_waits_for_an_asynchronous_collective_is_not_blamed(tmp_path):
+    *_, stall, _ = run_ranks(wait_for_an_asynchronous_collective, 2, tmp_path)[0]
+    assert re.match(r"Stall: no progress on rank 1 for .* Rank 0 waits in the handler exchange", stall)
+
+
+def test_the_report_says_that_a_job_is_in_a_stall_and_later_how_long_that_lasted(tmp_path):
+    job, seen = Job(tmp_path, place="handler"), []
+    handle, job.handle = job.handle, lambda record: (seen.append(str(Report.load(tmp_path))), handle(record))
+    over = job.run()[-1]
+    assert any(text.startswith("The job is running, in a stall.") for text in seen)
+    assert f"It was over after {re.search('after (.*),', over)[1]}." in " ".join(str(Report.load(tmp_path)).split())

@@ -38,6 +38,8 @@ def advice_for(fault: Fault, evidence: Evidence, settings: Settings) -> str:
         return _UNCLEAR
     if fault.part == SMALL_HANDLERS:
         return "The account has each of them. Run the largest less often, with an every= filter."
+    if evidence.comes_once(fault.part):
+        return "It comes only at the run's start or end, so it matters less in a longer run."
     if fault.rank is not None and cause in _ON_ONE_RANK:
         return _ON_ONE_RANK[cause]
     if fault.trend is not None and cause in (*COMPUTE, "handler", "section"):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ignite_meters.diagnosis.judging.lag import Lag, Standings, usual
-from ignite_meters.diagnosis.judging.parts import COMPUTE, OVERLAPPING, TITLES, is_named
+from ignite_meters.diagnosis.judging.parts import COMPUTE, OVERLAPPING, TITLES, Spent, is_named
 from ignite_meters.diagnosis.judging.rank_account import RankAccount
 from ignite_meters.diagnosis.judging.rank_time import RankTime, rank_times
 from ignite_meters.timing.sections import METERS, SECTION, WAITING
@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     accounts: list[RankAccount]
     mean_parts: dict[str, float]  # Over the ranks. Unlike an account, it has every handler and section.
     overlapping: dict[str, float]  # Also means over the ranks.
+    once: dict[str, float]  # As much of those parts as came before the first epoch or after the last.
     sums: Mapping[str, float]
     lags: Sequence[Lag]  # These three are the `Standings`.
     turn_taking: float
@@ -43,22 +44,26 @@ class Evidence(NamedTuple):
         """Give a rank's mean seconds of garbage collection, or of compiling, in one part."""
         return self.sums.get(f"{kind} in {part}", 0.0) / len(self.accounts)
 
+    def comes_once(self, part: str) -> bool:
+        """Say whether a part is mostly that of the run's start or end."""
+        return self.once.get(part, 0.0) > self.mean_parts.get(part, 0.0) / 2
+
     def usual(self, part: str) -> float:
         """Give a part's seconds on a rank that is not at fault."""
         return float(usual(np.array([each.parts.get(part, 0.0) for each in self.accounts])))
 
 
-def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -> Evidence:
-    """Read the hidden values of a monitor's latest report. ``own_parts`` is this rank's account up to now."""
+def gather_evidence(values: Mapping[str, Any], own: Spent) -> Evidence:
+    """Read the hidden values of a monitor's latest report. ``own`` is this rank's account up to now."""
     times, sums = rank_times(values.get("_time/rows", {})), values.get("_time/sums", {})
     named = [part for part in sums if is_named(part)]
     accounts = [RankAccount.of(each, named) for each in times]
     # What this rank has done since, such as its COMPLETED handlers, only it knows.
-    sent = values.get("_time/own", {})
-    since = {part: max(0.0, seconds - sent.get(part, 0.0)) for part, seconds in own_parts.items()}
+    sent = values.get("_time/own", Spent())
+    since, once_since = _beyond(own.parts, sent.parts), _beyond(own.once, sent.once)
     # The rows were made on the way into that report, where all then waited for the last to come.
     last = max((each.wall - each.parts["start_up"] for each in accounts), default=0.0)
-    own_wait = last - sum(sent.values()) + sent.get("start_up", 0.0)
+    own_wait = last - sum(sent.parts.values()) + sent.parts.get("start_up", 0.0)
     since[WAITING] = max(0.0, since.get(WAITING, 0.0) - own_wait) if len(accounts) > 1 else 0.0
     accounts = [_with(each, {WAITING: last - (each.wall - each.parts["start_up"])}) for each in accounts]
 
@@ -71,7 +76,24 @@ def gather_evidence(values: Mapping[str, Any], own_parts: Mapping[str, float]) -
         mean_parts[part] = mean_parts.get(part, 0.0) + seconds
     # The others may not have done the same, so these seconds make no rank stand out.
     accounts = [_with(each, since) for each in accounts]
-    return Evidence(times, accounts, mean_parts, _mean_overlapping(accounts, sums), sums, *standings)
+    once = {part: sums.get(f"once in {part}", 0.0) / len(accounts) + once_since.get(part, 0.0) for part in mean_parts}
+    once = _with_waiting(once, accounts, mean_parts) if accounts else {}
+    return Evidence(times, accounts, mean_parts, _mean_overlapping(accounts, sums), once, sums, *standings)
+
+
+def _with_waiting(
+    once: dict[str, float], accounts: Sequence[RankAccount], means: Mapping[str, float]
+) -> dict[str, float]:
+    """The ranks wait for one's handler of the run's start in their first step, which is usually warm-up."""
+    handlers = [part for part in once if is_named(part) and once[part] > means[part] / 2]
+    waited = sum(max(0.0, *(each.parts.get(part, 0.0) - means[part] for each in accounts)) for part in handlers)
+    in_warm_up = min(waited, means["warm_up"] - min(each.parts["warm_up"] for each in accounts))
+    once = {**once, "warm_up": in_warm_up, WAITING: once[WAITING] + waited - in_warm_up}
+    return {part: min(seconds, means[part]) for part, seconds in once.items()}
+
+
+def _beyond(now: Mapping[str, float], before: Mapping[str, float]) -> dict[str, float]:
+    return {part: max(0.0, seconds - before.get(part, 0.0)) for part, seconds in now.items()}
 
 
 def _mean_overlapping(accounts: Sequence[RankAccount], sums: Mapping[str, float]) -> dict[str, float]:

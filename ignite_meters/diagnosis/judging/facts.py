@@ -12,7 +12,7 @@ from ignite_meters.diagnosis.judging.advice import what_next
 from ignite_meters.diagnosis.judging.bottleneck import Verdict, judge
 from ignite_meters.diagnosis.judging.evidence import Evidence, gather_evidence
 from ignite_meters.diagnosis.judging.findings import find_faults
-from ignite_meters.diagnosis.judging.parts import TITLES
+from ignite_meters.diagnosis.judging.parts import TITLES, Spent
 from ignite_meters.diagnosis.judging.rank_time import CAUSES, shares_of, undisturbed, without_waiting
 from ignite_meters.diagnosis.judging.settings import Settings
 from ignite_meters.diagnosis.judging.trend import StepBlock
@@ -29,7 +29,7 @@ _LEAST_EVEN = 0.2  # A part with less than this of its mean in some stretch come
 class Local(NamedTuple):
     """What this rank knows beyond the latest published values."""
 
-    parts: Mapping[str, float] = {}  # Its account up to now.
+    spent: Spent = Spent()  # Its account up to now.
     blocks: Sequence[StepBlock] = ()
     settings: Settings = Settings()
     warmup: int = 0
@@ -47,14 +47,14 @@ class Courses(NamedTuple):
     memory: Sequence[Sequence[float]]
 
 
-def time_of(values: Mapping[str, Any], own_parts: Mapping[str, float]) -> dict[str, float]:
+def time_of(values: Mapping[str, Any], own: Spent) -> Spent:
     """Give the facts' ``time``, but with the wait for another rank's validation or save counted as that."""
-    time = _time(evidence := gather_evidence(values, own_parts), own_parts)
+    time = _time(evidence := gather_evidence(values, own), own.parts)
     for part in (VALIDATION, CHECKPOINT):
         longest = max((each.parts[part] for each in evidence.accounts), default=0.0)
         if (waited := min(longest - time.get(part, 0.0), time.get(WAITING, 0.0))) > 0:
             time[part], time[WAITING] = time[part] + waited, time[WAITING] - waited
-    return time
+    return Spent(time, evidence.once if evidence.accounts else own.once)
 
 
 def _time(evidence: Evidence, own: Mapping[str, float]) -> dict[str, float]:
@@ -64,8 +64,8 @@ def _time(evidence: Evidence, own: Mapping[str, float]) -> dict[str, float]:
 
 def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) -> dict[str, Any]:
     """``values`` are all of a monitor's, and ``shown`` those that are not hidden."""
-    evidence = gather_evidence(values, local.parts)
-    time, verdict, paced = _time(evidence, local.parts), judge(evidence), undisturbed(evidence.times)
+    evidence = gather_evidence(values, local.spent)
+    time, verdict, paced = _time(evidence, local.spent.parts), judge(evidence), undisturbed(evidence.times)
     findings = [finding_for(each, evidence, local.settings, sum(time.values())) for each in find_faults(evidence)]
     training, losses = max((each.total for each in paced), default=0.0), values.get("_losses", ())
     facts = {
@@ -81,7 +81,7 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
         "steps": int(evidence.steps),
         "warmup": local.warmup,
         "step_seconds": {name: values[key] for name in ("p50", "p99") if (key := f"_time/step/{name}") in values},
-        "per_step": _per_step(time, evidence.steps, local.blocks[1:]),  # The first step has no handlers before it.
+        "per_step": _per_step(evidence, local.blocks[1:]),  # The first step has no handlers before it.
         "training_seconds": training,
         "validation_seconds": max((each.parts["validation"] for each in evidence.accounts), default=0.0),
         "shares": shares_of(paced),
@@ -97,14 +97,15 @@ def facts_of(values: Mapping[str, Any], shown: Mapping[str, Any], local: Local) 
     return json_ready(facts)  # type: ignore[no-any-return]
 
 
-def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[StepBlock]) -> dict[str, Any]:
+def _per_step(evidence: Evidence, blocks: Sequence[StepBlock]) -> dict[str, Any]:
     """Give each part's seconds per step, with their standard error where the part comes in every stretch of the run."""
-    if not steps:
+    if not evidence.steps:
         return {}
+    recurring = {part: seconds - evidence.once[part] for part, seconds in evidence.mean_parts.items()}
     # A few long stretches, since a machine's speed wanders, and neighbouring steps are no independent samples.
     edges = [len(blocks) * at // _STRETCHES for at in range(_STRETCHES + 1)]
     stretches, per_step = [blocks[start:end] for start, end in pairwise(edges)], {}
-    for part in (part for part in time if part not in ("start_up", "warm_up", "paused")):
+    for part in (part for part in recurring if recurring[part] > 0 and part not in ("start_up", "warm_up", "paused")):
         means = [
             sum(block.seconds.get(part, 0.0) for block in stretch) / sum(block.steps for block in stretch)
             for stretch in filter(None, stretches)
@@ -113,7 +114,7 @@ def _per_step(time: Mapping[str, float], steps: float, blocks: Sequence[StepBloc
             len(means) == _STRETCHES and min(means) > _LEAST_EVEN * sum(means) / _STRETCHES and part != CHECKPOINT
         )
         error = float(np.std(means, ddof=1)) / math.sqrt(_STRETCHES) if is_known else None
-        per_step[part] = {"seconds": time[part] / steps, "error": error}
+        per_step[part] = {"seconds": recurring[part] / evidence.steps, "error": error}
     return per_step
 
 

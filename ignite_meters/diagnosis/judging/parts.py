@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from ignite_meters.timing import sections as s
 from ignite_meters.timing.sections import Section
@@ -57,6 +58,18 @@ def by_part(seconds_by_section: Mapping[Section, float]) -> dict[str, float]:
     for section, seconds in seconds_by_section.items():
         parts[part_of(section)] += seconds
     return parts
+
+
+class Spent(NamedTuple):
+    """Seconds by part."""
+
+    parts: Mapping[str, float] = {}
+    once: Mapping[str, float] = {}  # Of those, what came before the first epoch or after the last.
+
+    @classmethod
+    def of(cls, seconds_by_section: Mapping[Section, float]) -> "Spent":
+        outside = {section: seconds for section, seconds in seconds_by_section.items() if section[0] in s.OUTSIDE}
+        return cls(by_part(seconds_by_section), by_part(outside))
 
 
 def title_of(part: str) -> str:

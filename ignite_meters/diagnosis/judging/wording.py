@@ -70,7 +70,8 @@ def _evidence_of(fault: Fault, evidence: Evidence, settings: Settings, wall: flo
         place, (rate, since, held) = fault.growth
         start = f" since about iteration {since:,}" if since else ""
         return [f"{place} memory{where} keeps growing{start}, by {size(rate)} a step, and is now at {size(held)}."]
-    subject, faster = _subject_of(fault.part, evidence), gain(fault.seconds / evidence.steady_seconds)
+    whole = wall if evidence.comes_once(fault.part) else evidence.steady_seconds
+    subject, faster = _subject_of(fault.part, evidence), gain(fault.seconds / whole)
     history = []
     if (trend := fault.trend) is not None:
         change = f"from {duration(trend.before)} to {duration(trend.after)}"

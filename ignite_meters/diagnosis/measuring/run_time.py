@@ -1,13 +1,13 @@
 """Measures all of a run's wall time on one rank, and puts it in the rank's row."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ignite.metrics.metric import reinit__is_reduced
 from typing_extensions import Unpack
 
-from ignite_meters.diagnosis.judging.parts import by_part, is_named
+from ignite_meters.diagnosis.judging.parts import Spent, is_named
 from ignite_meters.diagnosis.judging.rank_account import RankAccount
 from ignite_meters.diagnosis.judging.trend import Course
 from ignite_meters.diagnosis.measuring.host import Host
@@ -29,16 +29,18 @@ class RunTime(StepTime):
 
     def __init__(self, *, warmup: int, **options: Unpack[TimeOptions]) -> None:
         self.host: Any = None
-        self.resets = 0
-        self._parts_sent: dict[str, float] = {}
+        self.before_reset: Callable[[], None] | None = None  # A load begins with a reset too.
+        self.after_load: Callable[[], None] | None = None
+        self._sent = Spent()
         super().__init__(warmup=warmup, **options)
         self.timer, self.host = self._step_timer, Host(self._step_timer)
         self.timer.on_meeting = self._ranks_met
 
     @reinit__is_reduced
     def reset(self) -> None:
+        if self.before_reset is not None:
+            self.before_reset()
         super().reset()
-        self.resets += 1
         self.course, self._iteration, self._loader_starts = Course(), 0, 0.0
         self._meetings, self._shortest_meeting, self._waited = 0.0, math.inf, 0.0
         if self.host is not None:
@@ -67,7 +69,8 @@ class RunTime(StepTime):
     def _row(self) -> list[float] | None:
         if (row := super()._row()) is None:
             return None
-        parts, host, in_steps = by_part(self.timer.account.totals), self.host, self.host.in_steps.copy()
+        self._sent = parts, once = Spent.of(self.timer.account.totals)
+        host, in_steps = self.host, self.host.in_steps.copy()
         overlapping = {kind: sum(spent for (of, _), spent in in_steps.items() if of == kind) for kind in host.seconds}
         account = RankAccount(
             rank=rank_and_size()[0],
@@ -79,24 +82,24 @@ class RunTime(StepTime):
             shortest_meeting=self._shortest_meeting if self._meetings else 0.0,
             overlapping={**overlapping, "cpu_contention": host.core_wait()},
             recompiles=host.recompiles,
-            parts=parts,
+            parts=dict(parts),
             trend=self.course.trend(),
             growths=host.memory.growths(),
         )
         self._node.sums = {
             **{part: seconds for part, seconds in parts.items() if is_named(part)},
             **{f"{kind} in {part}": seconds for (kind, part), seconds in in_steps.items() if part in parts},
+            **{f"once in {part}": seconds for part, seconds in once.items()},
             **host.seconds,
         }
-        self._parts_sent = parts
         return row + account.to_row()
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
-        return {**super()._summarize(rows, parts), "sums": parts["ranks"].stat("sums"), "own": dict(self._parts_sent)}
+        return {**super()._summarize(rows, parts), "sums": parts["ranks"].stat("sums"), "own": self._sent}
 
-    def present_parts(self) -> dict[str, float]:
+    def spent(self) -> Spent:
         """Give this rank's account up to this instant."""
-        return by_part(self.timer.present_account().totals)
+        return Spent.of(self.timer.present_account().totals)
 
     def _dump_notes(self) -> dict[str, Any]:
         return {**super()._dump_notes(), "loader_starts": self._loader_starts, "course": self.course.dump()}
@@ -110,5 +113,7 @@ class RunTime(StepTime):
             # On another number of workers a step is another amount of work.
             self.course, self._loader_starts = course if same_ranks else Course(), loader_starts
             self._waited = self._all_waiting()
+            if self.after_load is not None:
+                self.after_load()
 
         return commit

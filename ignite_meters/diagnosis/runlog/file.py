@@ -13,6 +13,7 @@ from typing import Any
 
 FORMAT, VERSION = "ignite_meters run log", 1
 NAME = "run.jsonl"
+ONCE = "once:"  # Before a part's name: its seconds before the first epoch or after the last.
 # The log has room for only some records of these kinds. The newest of each is in a file of its own, which is replaced.
 _REPLACED = ("progress", "report")
 
@@ -98,9 +99,23 @@ class LogFile:
         self.drop_newest()
 
 
+def by_attempt(records: list[Record]) -> list[list[Record]]:
+    """Split the records up by their numbers, since an attempt's first line may be a damaged one."""
+    attempts: list[list[Record]] = []
+    for record in records:
+        if (
+            not attempts
+            or record["kind"] == "attempt"
+            or record.get("attempt") not in (None, attempts[-1][0]["attempt"])
+        ):
+            attempts.append([])
+        attempts[-1].append(record)
+    return attempts
+
+
 def _unlogged(newest: list[Record], records: list[Record]) -> list[Record]:
     """Give those of the newest records that belong to the log's last attempt, and are later than what it has."""
-    attempt = next((record for record in reversed(records) if record["kind"] == "attempt"), None)
+    attempt = next((each[0] for each in reversed(by_attempt(records))), None)
     logged = {record["kind"]: record for record in records if attempt and record.get("attempt") == attempt["attempt"]}
     return [
         record

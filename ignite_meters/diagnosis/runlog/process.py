@@ -22,8 +22,8 @@ def this_process() -> dict[str, Any]:
 
 
 def is_alive(attempt: Mapping[str, Any]) -> bool | None:
-    """Give None for a process on another machine."""
-    if attempt["machine"] != _machine():
+    """Give None for a process on another machine, or one that is not known."""
+    if attempt.get("machine") != _machine():
         return None
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(attempt["pid"])

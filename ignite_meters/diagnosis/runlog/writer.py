@@ -14,7 +14,7 @@ from ignite_meters.diagnosis.judging.facts import json_ready
 from ignite_meters.diagnosis.judging.parts import is_named
 from ignite_meters.diagnosis.judging.units import counted
 from ignite_meters.diagnosis.monitor_node import MonitorNode
-from ignite_meters.diagnosis.runlog.file import FORMAT, NAME, VERSION, LogFile, Record
+from ignite_meters.diagnosis.runlog.file import FORMAT, NAME, ONCE, VERSION, LogFile, Record, by_attempt
 from ignite_meters.diagnosis.runlog.process import is_alive, this_process
 from ignite_meters.diagnosis.runlog.totals import AttemptTotals
 from ignite_meters.diagnosis.showing.page import largest_parts, ranks_shown
@@ -32,10 +32,10 @@ _writers: "WeakValueDictionary[Path, LogWriter]" = WeakValueDictionary()
 
 
 def _shortened(seconds: Mapping[str, float], most_named: int) -> dict[str, float]:
-    lesser = set(sorted(filter(is_named, seconds), key=lambda part: -seconds[part])[most_named:])
-    short = Counter[str]()
+    named = [part for part in seconds if is_named(part.removeprefix(ONCE))]
+    lesser, short = set(sorted(named, key=lambda part: -seconds[part])[most_named:]), Counter[str]()
     for part, spent in seconds.items():
-        short[_OTHERS if part in lesser else part] += spent  # type: ignore[assignment]
+        short[ONCE * part.startswith(ONCE) + _OTHERS if part in lesser else part] += spent  # type: ignore[assignment]
     return {part: round(spent, 6) for part, spent in short.items() if spent > 0}
 
 
@@ -47,6 +47,7 @@ class LogWriter(Sink):
         self._attempt: int | None = None
         self._totals: AttemptTotals | None = None
         self._stalls = 0
+        node.run_time.before_reset, node.run_time.after_load = self._before_reset, self._after_load
 
     def run_started(self, position: Position) -> None:
         self._attempt, self._totals, self._began, self._stalls = None, None, (time.time(), self._clock()), 0
@@ -57,10 +58,10 @@ class LogWriter(Sink):
 
     def _open(self, position: Position) -> None:
         records = self._file.read()[0] if self._file.path.exists() else []
-        attempts = [record for record in records if record["kind"] == "attempt"]
+        attempts = [each[0] for each in by_attempt(records)]
         if (other := _writers.get(self._file.path, self)) is not self and other.is_writing():
             raise RuntimeError(f"another monitor is writing {self._file.path}")
-        if attempts and records[-1]["kind"] != "end" and attempts[-1]["pid"] != os.getpid() and is_alive(attempts[-1]):
+        if attempts and records[-1]["kind"] != "end" and is_alive(attempts[-1]) and attempts[-1]["pid"] != os.getpid():
             raise RuntimeError(f"process {attempts[-1]['pid']} is still writing {self._file.path}")
         self._file.prepare()
         self._attempt, _writers[self._file.path] = len(attempts) + 1, self
@@ -87,6 +88,14 @@ class LogWriter(Sink):
         self._file.append({**self._record("start", position), **start})
         self._size, self._reporting = self._file.path.stat().st_size, Throttle(self._clock)
         self._first = self._reported_at = position.iteration
+
+    def _before_reset(self) -> None:
+        if self._totals is not None:
+            self.guard.around(self._totals.before_reset)()
+
+    def _after_load(self) -> None:
+        if self._totals is not None:
+            self.guard.around(self._totals.after_load)()
 
     def _record(self, kind: str, position: Position) -> Record:
         where = {"epoch": position.epoch, "iteration": position.iteration}

@@ -43,7 +43,8 @@ class Comparison:
     """A run beside a baseline. Get one from ``report.compare(baseline)``, and ``print`` it or show it in a notebook.
 
     Attributes:
-        ratio: This run's seconds per step over the baseline's, with validation and saves but without warm-up.
+        ratio: This run's seconds per step over the baseline's, with validation and saves, but without warm-up and
+            the handlers of the run's start and end.
         findings: The parts that have changed beyond the noise, the largest change first. Each has a report finding's
             fields. Its ``share`` is the change over the baseline's step, and negative for a part that is faster.
         text: What ``print`` shows.
@@ -64,7 +65,7 @@ class Comparison:
     def _changes(self) -> Iterator[Finding]:
         step = _step_of(self._old)
         for part, (new, old) in self._parts.items():
-            if part != METERS and _is_beyond_noise(new, old, step):  # Nothing of the user's decides our own time.
+            if part != METERS and _is_beyond_noise(new, old, step):  # A finding is about the user's code.
                 rank, change = self._rank_of(part), new["seconds"] - old["seconds"]
                 title, more = page.title_in(part, self._parts), "more" if change > 0 else "less"
                 where = "" if rank is None else f" in the mean of the ranks, and mostly on rank {rank}"
@@ -88,6 +89,10 @@ class Comparison:
         steps = f"A step takes {duration(_step_of(self._new))} against the baseline's {duration(_step_of(self._old))}"
         if self._is_short:
             return f"{steps}, but fewer than {_FEWEST_STEPS} timed steps are too few to tell a change from noise."
+        is_ours = METERS in self._parts and _is_beyond_noise(*self._parts[METERS], _step_of(self._old))
+        if not self.findings and is_ours:
+            new, old = (duration(each["seconds"]) for each in self._parts[METERS])
+            return f"{steps}. Only the meters' own time has changed beyond the noise, from {old} to {new} a step."
         if not self.findings:
             return f"{steps}. The difference ({self.ratio - 1:+.1%}) is within the noise of each part."
         factor = max(self.ratio, 1 / self.ratio)

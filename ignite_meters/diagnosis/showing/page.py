@@ -36,7 +36,8 @@ def lay_out(facts: Mapping[str, Any]) -> Page:
     has_table = bool(facts["time"]) and bool(findings or is_job)
     headline = facts["headline"]
     if is_job:
-        headline = f"{_status(facts)}{_lost(facts)} {headline.replace('Healthy:', 'Its steps are healthy:')}"
+        healthy = "Its steps until then were healthy:" if _is_stalled(facts) else "Its steps are healthy:"
+        headline = f"{_status(facts)}{_lost(facts)} {headline.replace('Healthy:', healthy)}"
     summary = [*(_job_summary(facts) if is_job else []), *_summary({**facts, **facts.get("timed", {})}, has_table)]
     return Page(headline, findings, summary, _account(facts) if has_table else [], facts["notes"])
 
@@ -45,10 +46,16 @@ def _when(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp).strftime("%Y-%m-%d %H:%M:%S")
 
 
+def _is_stalled(facts: Mapping[str, Any]) -> bool:
+    began = facts["attempts"][-1]["started"]
+    return any(each["lasted"] is None and each["timestamp"] >= began for each in facts["stalls"])
+
+
 def _status(facts: Mapping[str, Any]) -> str:
     at, ended = f"iteration {facts['iteration']:,}", facts["ended"]
     if ended is None:
         how = "is running" if facts["status"] == "running" else "has crashed or was killed"
+        how += ", in a stall" * _is_stalled(facts)
         return f"The job {how}. It was last heard of at {_when(facts['last_seen'])}, after {at}."
     if facts["status"] == "crashed":
         return f"The job has crashed at {at}, with {ended}."
@@ -78,12 +85,14 @@ def _job_summary(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
     for number, each in attempts[-_ATTEMPTS_SHOWN:] if len(attempts) > 1 else ():
         ended = each["ended"] or ("running" if (number, facts["status"]) == (len(attempts), "running") else "killed")
         span = "no epoch begun"
-        if each["world_size"] is not None:
-            workers = counted(each["world_size"], "rank")
-            span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,} on {workers}"
+        if each["from_iteration"] is not None:
+            workers = f" on {counted(each['world_size'], 'rank')}" if each["world_size"] else ""
+            span = f"iterations {each['from_iteration']:,} to {each['to_iteration']:,}{workers}"
         rows.append((f"Attempt {number}", f"{_when(each['started'])}, {duration(each['seconds'])}, {span}, {ended}"))
-    stalls = facts["stalls"][-_STALLS_SHOWN:]
-    return rows + [("Stall", f"{_when(each['timestamp'])}, {each['text'].removeprefix('Stall: ')}") for each in stalls]
+    for each in facts["stalls"][-_STALLS_SHOWN:]:
+        end = "" if each["lasted"] is None else f" It was over after {duration(each['lasted'])}."
+        rows.append(("Stall", f"{_when(each['timestamp'])}, {each['text'].removeprefix('Stall: ')}{end}"))
+    return rows
 
 
 def largest_parts(time: Mapping[str, float], most: int) -> list[str]:

@@ -28,6 +28,10 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _source(frame: FrameType) -> str:
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
+
+
 def _distance_from_the_user(frame: FrameType) -> int:
     is_installed = frame.f_code.co_filename.startswith(_INSTALLED)
     return 2 if _module(frame).partition(".")[0] in _FRAMEWORKS else int(is_installed)
@@ -41,14 +45,14 @@ def read_stack(thread: int) -> Stack:
     activity: Activity = "own"
     if any(_module(frame) == "torch._dynamo.convert_frame" for frame in frames):
         activity = "compiling"
-    elif _module(frames[0]).startswith(_COLLECTIVES):
+    # The wait for an asynchronous collective is native code, which has no frame to tell it by.
+    elif _module(frames[0]).startswith(_COLLECTIVES) or (frames[0] is every[0] and ".wait(" in _source(every[0])):
         activity = "collective"
     elif _module(frames[0]).startswith("torch.autograd"):
         activity = "backward"
     frame = min(frames, key=_distance_from_the_user)
     if _module(frame).startswith("ignite_meters") and (callers := [each for each in every if each not in inside]):
         frame = min(callers, key=_distance_from_the_user)  # The call of run().
-    path, number = frame.f_code.co_filename, frame.f_lineno
-    source = linecache.getline(path, number or 0).strip()[:_LONGEST_SOURCE]
+    path, number, source = frame.f_code.co_filename, frame.f_lineno, _source(frame)[:_LONGEST_SOURCE]
     line = f"{os.path.basename(path)}:{number} in {frame.f_code.co_name}" + (source and f": `{source}`")
     return Stack(line, activity, tuple(int(engine.state.iteration) for engine in engines.values()))

@@ -93,6 +93,9 @@ def _sentences(statuses: Sequence[Whereabouts], waiting: bool) -> list[str]:
 
 def stall_without_store(own: Whereabouts) -> Stall:
     """All that one rank can say when it cannot reach the others' statuses."""
+    if own.stage == s.AFTER_RUN and own.activity == "own":  # The host may simply have finished.
+        head = f"Stall: no progress on rank {own.rank} for {duration(own.seconds)}."
+        return Stall([own.rank], own.seconds, f"{head} It is {_place(own)}.")
     head = (
         f"Stall: no progress for {duration(own.seconds)}, and the process group's store gives no answer, so its host "
         "(usually rank 0) is stopped or gone."

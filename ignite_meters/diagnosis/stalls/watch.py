@@ -74,7 +74,7 @@ class StallWatch(Listener):
                 status = lookout.look(
                     rank_and_size()[0], timeline.open, read_stack(thread), timeline.device is not None
                 )
-            if not lookout.seconds and alarm.end() and conference is not None:
+            if not lookout.seconds and alarm.end(goes_on=True) and conference is not None:
                 conference.distrust_notices()
             if lookout.seconds_in_iteration >= _QUIET_SHARE * patience:
                 conference = conference or _Conference(self._node, lifetime=4 * nap + 1)
@@ -83,7 +83,7 @@ class StallWatch(Listener):
                 conference.leave()
                 conference = None
         if not self._has_failed:
-            alarm.end()
+            alarm.end(goes_on=lookout.has_stepped(trainer.position(0, True).iteration, 0.0))
         if conference is not None:
             conference.leave()
 
@@ -102,11 +102,11 @@ class _Alarm:
             self._told = stall
             self._announce({"kind": "stall", **stall._asdict()})
 
-    def end(self) -> bool:
+    def end(self, goes_on: bool) -> bool:
         if self._told is None:
             return False
         seconds, self._told = time.monotonic() - self._began, None
-        text = f"The stall is over after {duration(seconds)}, and the run goes on."
+        text = f"The stall is over after {duration(seconds)}{', and the run goes on' * goes_on}."
         self._announce({"kind": "stall over", "seconds": seconds, "text": text})
         return True
 
