@@ -32,7 +32,7 @@ FAULTS = {
     DIAGNOSIS + "measuring.stragglers.Stragglers.step_ended": {"straggler/rank", "straggler/excess"},
     DIAGNOSIS + "measuring.stragglers.compare_ranks": {"straggler/rank", "straggler/excess"},
     DIAGNOSIS + "measuring.run_time.RunTime.step_ended": TIMES,
-    DIAGNOSIS + "measuring.run_time.by_part": TIMES,
+    DIAGNOSIS + "measuring.run_time.is_named": TIMES,
     DIAGNOSIS + "measuring.memory_course.MemoryCourse.sample": set(),
     DIAGNOSIS + "measuring.step_hooks.StepHooks._begin": set(),
     DIAGNOSIS + "measuring.step_hooks.StepHooks._end_update": set(),
