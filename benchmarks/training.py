@@ -32,6 +32,7 @@ from ignite_meters import monitor
 BARE, CONTROL, MONITOR, OURS, IGNITE = "nothing", "nothing (the control)", "monitor", "eight meters", "Ignite's eight"
 SHORT_CONTENDERS, SHORT_STEP = (CONTROL, MONITOR, OURS, IGNITE), 0.015
 _WARM_UP, _TURNS_PER_CUT = 3, 10
+_MORE_FOR_MONITOR = 5  # Its interval must be narrow enough to hold against its targets.
 _STALL = 0.1  # Two steps that differ by more have met another job on the machine, and count as differing by this much.
 
 
@@ -87,18 +88,14 @@ class Contender:
 
 def slowdown(effort):
     lines, turns = demo.read_lines(), effort.scaled(effort.repeats * 100)
-    rows = [
-        _compare("Short lines", lines, name, turns * (10 if name == MONITOR else 1), SHORT_STEP)
-        for name in SHORT_CONTENDERS
-    ]
+    rows = [_compare("Short lines", lines, name, turns, SHORT_STEP) for name in SHORT_CONTENDERS]
     rows += [_compare("The demo", lines, name, turns) for name in (CONTROL, MONITOR)]
     rows += [on_gloo_ranks(2, _compare, "The demo on 2 ranks", lines, name, turns) for name in (CONTROL, MONITOR)]
     explanation = (
         "The demo's model and data. `monitor` has the model, the optimizer, its bar, its run log and its watch for "
-        "stalls; the eight meters "
-        f"report on every step. Each figure compares {turns:,} whole iterations, or ten times as many for `monitor` on "
-        "short lines, with the bare iteration beside each, and has its 95% interval. The last column has far less "
-        "noise, but leaves out the hooks and what the meters do to the step's caches."
+        f"stalls; the eight meters report on every step. Each figure compares {turns:,} whole iterations, or "
+        f"{turns * _MORE_FOR_MONITOR:,} for `monitor`, with the bare iteration beside each, and has its 95% interval. "
+        "The last column has far less noise, but leaves out the hooks and what the meters do to the step's caches."
     )
     return section("Real training", explanation, ["", "Step, ms", "Slowdown", "In µs", "Of it between the steps"], rows)
 
@@ -119,7 +116,8 @@ def _compare(title, lines, name, turns, short_step=None):
     torch.manual_seed(0)
     model, batches, order = demo.CharModel(), demo.make_batches(lines), random.Random(0)
     model = nn.parallel.DistributedDataParallel(model) if idist.get_world_size() > 1 else model
-    optimizer, turns = torch.optim.Adam(model.parameters()), turns + _WARM_UP + 1
+    optimizer = torch.optim.Adam(model.parameters())
+    turns = turns * (_MORE_FOR_MONITOR if name == MONITOR else 1) + _WARM_UP + 1
     length = 14 if short_step else None
     bare, contender = pair = [Contender(each, model, optimizer) for each in (BARE, name)]
     with contextlib.redirect_stderr(_Terminal()), _on_one_core(), ThreadPoolExecutor(len(pair)) as threads:
