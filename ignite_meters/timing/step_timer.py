@@ -89,8 +89,14 @@ class StepTimer(TurnTimer):
         """Give a copy of the account that includes the time since the latest turn."""
         with self.timeline.lock:
             totals = self._present_totals()
-            self.settle()
-            return self._book(self.account.copy(), totals)
+            return self._book(self.divided_account(), totals)
+
+    def divided_account(self) -> Account:
+        """Give a copy of the account in which no step still waits for the next round to divide it."""
+        self.settle()
+        account = self.account.copy()
+        self._divide(account.totals)
+        return account
 
     def _present_totals(self) -> dict[Section, float]:
         timeline = self.timeline
@@ -172,19 +178,25 @@ class StepTimer(TurnTimer):
             self.round = Round(count, len(steps), _added([seconds, self._split()]) if self._unsplit else seconds)
 
     def _split(self) -> dict[Section, float]:
-        """Divide the steps that were timed whole as the latest round was divided, and give their seconds."""
-        seconds, rounds = _added(self._unsplit), self._unsplit_steps / self._latest_split.steps
-        longest, self._longest_unsplit, self._unsplit, self._unsplit_steps = self._longest_unsplit, [], [], 0
-        sample = {key: spent for key, spent in self._latest_split.seconds.items() if key in _STAGES_OF_A_STEP}
-        if (sampled := sum(sample.values())) > 0:
-            outliers = sum(each - sampled for each in longest if each > _MOST_UNLIKE * sampled)
-            divided = min(seconds[STEP, ""] - outliers, _MOST_UNLIKE * rounds * sampled)
-            self.undivided += seconds[STEP, ""] - divided
-            for totals in (seconds, self.account.totals):
-                totals[STEP, ""] -= divided
-                for section, spent in sample.items():
-                    totals[section] += divided * spent / sampled
+        """Divide the steps that were timed whole for good, and give their seconds."""
+        seconds = _added(self._unsplit)
+        self.undivided += self._divide(seconds, self.account.totals)
+        self._longest_unsplit, self._unsplit, self._unsplit_steps = [], [], 0
         return seconds
+
+    def _divide(self, *accounts: dict[Section, float]) -> float:
+        """Divide the steps that were timed whole as the latest round was, and give the seconds that this leaves out."""
+        sample = {key: spent for key, spent in self._latest_split.seconds.items() if key in _STAGES_OF_A_STEP}
+        if not self._unsplit or (sampled := sum(sample.values())) <= 0:
+            return 0.0
+        whole = sum(stretch.get((STEP, ""), 0.0) for stretch in self._unsplit)
+        outliers = sum(each - sampled for each in self._longest_unsplit if each > _MOST_UNLIKE * sampled)
+        divided = min(whole - outliers, _MOST_UNLIKE * self._unsplit_steps / self._latest_split.steps * sampled)
+        for totals in accounts:
+            totals[STEP, ""] -= divided
+            for section, spent in sample.items():
+                totals[section] += divided * spent / sampled
+        return whole - divided
 
     def ranks_met(self, position: Position) -> None:
         if self.on_meeting is not None:

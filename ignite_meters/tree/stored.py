@@ -49,8 +49,14 @@ def unpack_state(state: Mapping[str, Any], label: str) -> Unpacked:
 
 
 def _from_version_2(snapshot: object) -> Snapshot:
-    """A monitor had no totals. They begin with the counts of its rates over the run, which lack the warm-up."""
+    """A monitor had no totals. They begin with the counts of its rates over the run, which lack the warm-up.
+
+    Each round of a ``Stragglers`` stood for itself alone.
+    """
     saved = Saved(snapshot)
+    if saved.take("meter", str) == "Stragglers":
+        rows = [[*row, 1] for row in saved.section("notes").table("recent", 15)]
+        return {**saved.entries, "notes": {"recent": dump_table(rows, 16)}}
     parts = {name: _from_version_2(part) for name, part in saved.section("parts").entries.items()}
     for unit in ("samples", "tokens") if "history" in saved.section("notes").entries else ():
         if (rate := parts.get(f"_{unit}")) is not None:

@@ -271,6 +271,42 @@ def test_steps_without_hooks_hide_no_slow_rank(fault):
     assert named(report) == ([(fault, 1)] if fault else [])
 
 
+def test_a_report_among_steps_without_hooks_divides_them_too(clock):
+    job, reports = Job({}, "alone", clock.advance, epoch_length=160, epochs=1), []
+    run = job.watch(clock=clock, every=5, loss=lambda output: clock.advance(0.0007) or 1.0)
+    job.trainer.add_event_handler(Events.ITERATION_COMPLETED(every=5), lambda: reports.append(run.report()))
+    job.run()
+    assert [each.to_dict()["time"].get("step", 0) for each in reports] == pytest.approx([0] * 32, abs=1e-6)
+    assert [named(each) for each in reports] == [[]] * 32
+
+
+def train_with_a_rank_slow_in(rank, slow_steps):
+    clock = FakeClock()
+    job = Job({}, "DDP", clock.advance, epoch_length=240, epochs=1)
+    run = job.watch(clock=clock, loss=lambda output: clock.advance(0.0007) or 1.0)
+    work = job.work
+
+    def work_longer(part, share=1.0):
+        work(part, share)
+        job.spend(0.025 * share * (rank == 1 and part == "forward" and job.trainer.state.iteration in slow_steps))
+
+    job.work = work_longer
+    with leaving_together(clock):
+        job.run()
+    return run.report(), job.trainer.state.metrics["straggler/excess"]
+
+
+def test_a_rank_that_was_slow_only_while_every_step_had_hooks_is_not_named():
+    (report, excess), _ = run_ranks(train_with_a_rank_slow_in, 2, range(33))
+    assert (named(report), excess) == ([], 0)
+
+
+def test_a_slow_ranks_excess_is_a_mean_over_the_steps_with_and_without_hooks():
+    (report, excess), _ = run_ranks(train_with_a_rank_slow_in, 2, range(33, 241))
+    assert named(report) == [("forward", 1)]
+    assert excess == pytest.approx(0.025 * 208 / 240, rel=0.15)
+
+
 def all_reduce_in_a_section(job, run):
     step = job.optimizer.step
 

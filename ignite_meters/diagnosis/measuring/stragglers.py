@@ -23,8 +23,8 @@ from ignite_meters.tree.options import TimeOptions
 
 _ROUNDS_KEPT = 200
 _COLUMN_OF = {**COLUMN, LOADER_START: COLUMN[DATA], BETWEEN_EPOCHS: COLUMN[PAUSED]}
-# A round's row has its stages, then the host's time in the loader, and its number of steps.
-_WIDTH = len(STAGES) + 2
+# A round's row has its stages, then the host's time in the loader, its number of steps, and the rounds it stands for.
+_WIDTH = len(STAGES) + 3
 
 
 class Stragglers(RowMeter):
@@ -82,7 +82,8 @@ class Stragglers(RowMeter):
             for (stage, label), spent in sections.items():
                 row[COLUMN[WAITING] if label in (METERS, WAITING) else _COLUMN_OF[stage]] += spent * steps / all_steps
             fetching = (timeline.host_fetching - self._host_fetching) * steps / all_steps
-            row[-2:] = row[COLUMN[DATA]] if timeline.device is None else max(0.0, fetching), steps
+            fetching = row[COLUMN[DATA]] if timeline.device is None else max(0.0, fetching)
+            row[-3:] = fetching, steps, all_steps / steps
             self._recent.append(row)
         if timer.round is not None or not self._recent:
             self._host_fetching = timeline.host_fetching
@@ -102,12 +103,17 @@ class Stragglers(RowMeter):
         if not has_peers():
             return [0.0]
         # Rare stalls, such as starting the loader, would hide a steady difference, so each stage's slowest 5% go.
-        rounds = np.array(self._recent)
+        table = np.array(self._recent)
+        rounds, weights = table[:, :-1], table[:, -1]
         count, waits = len(rounds), rounds[:, COLUMN[EXCHANGE]] + rounds[:, COLUMN[WAITING]]
         columns = np.column_stack([rounds[:, :-1], waits, rounds[:, :-2].sum(1) - waits - rounds[:, COLUMN[PAUSED]]])
-        kept = np.sort(columns, axis=0)[: max(1, count - math.ceil(count / 20))]
-        means, deviations = kept.mean(0), kept.std(0)
-        head = [count, rounds[:, -1].mean(), means[-3], kept[count // 20, -2], deviations[-1], self._iteration]
+        order = np.argsort(columns, axis=0)[: max(1, count - math.ceil(count / 20))]
+        kept = np.take_along_axis(columns, order, axis=0)
+        means = np.average(kept, axis=0, weights=weights[order])
+        deviations = np.sqrt(np.average((kept - means) ** 2, axis=0, weights=weights[order]))
+        effective_count = weights.sum() ** 2 / (weights**2).sum()  # As many equal rounds would be as noisy.
+        shortest_wait = kept[count // 20, -2]
+        head = [effective_count, rounds[:, -1].mean(), means[-3], shortest_wait, deviations[-1], self._iteration]
         return [*head, *means[:-3], *deviations[:-3], *self._with_latest_arrival()]
 
     def _summarize(self, rows: ByRank, parts: Mapping[str, View]) -> Mapping[str, Any]:
